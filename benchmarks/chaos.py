@@ -19,7 +19,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from fleet import Limits
-from fleet.stores.redis import LEASE_SECONDS
+from fleet.stores.redis.store import LEASE_SECONDS
 from tests.faults import promises
 from tests.faults.plans import call, child, expected, inside, plan, unmarked, windowed
 from tests.faults.rig import Rig

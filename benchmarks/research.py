@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from fleet.research.corpus import Corpus
+from fleet.research.search.corpus import Corpus
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples" / "research"
 # The command reports its own peak, since a parent's figure for its children would include the workers and Redis.

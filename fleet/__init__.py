@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fleet.agent import Agent as Agent
     from fleet.agent import agent_factory as agent_factory
-    from fleet.cluster.client import Cluster as Cluster
-    from fleet.cluster.job import Item as Item
-    from fleet.cluster.job import Job as Job
-    from fleet.cluster.progress import JobStatus as JobStatus
+    from fleet.cluster.client.cluster import Cluster as Cluster
+    from fleet.cluster.client.job import Item as Item
+    from fleet.cluster.client.job import Job as Job
+    from fleet.cluster.client.progress import JobStatus as JobStatus
     from fleet.core.context import ToolContext as ToolContext
     from fleet.core.context import finish as finish
     from fleet.core.context import report_usage as report_usage
@@ -50,24 +50,24 @@ if TYPE_CHECKING:
     from fleet.core.turns import nested_turns as nested_turns
     from fleet.core.usage import Price as Price
     from fleet.core.usage import Usage as Usage
-    from fleet.delegation import agent_tool as agent_tool
-    from fleet.mcp import mcp_tools as mcp_tools
+    from fleet.engine.approvals import Approval as Approval
     from fleet.models import Anthropic as Anthropic
     from fleet.models import Model as Model
     from fleet.models import Ollama as Ollama
     from fleet.models import OpenAI as OpenAI
-    from fleet.parallel import parallelize as parallelize
-    from fleet.runtime.approvals import Approval as Approval
-    from fleet.spawning import subagent_tools as subagent_tools
     from fleet.stores.files import FileStore as FileStore
     from fleet.terminal import Terminal as Terminal
     from fleet.terminal import TerminalHuman as TerminalHuman
+    from fleet.tools.mcp import mcp_tools as mcp_tools
+    from fleet.tools.parallel import parallelize as parallelize
+    from fleet.tools.spawn import subagent_tools as subagent_tools
+    from fleet.tools.subagent import agent_tool as agent_tool
 
 _MODULES = {
     "agent": "Agent agent_factory",
-    "cluster.client": "Cluster",
-    "cluster.job": "Item Job",
-    "cluster.progress": "JobStatus",
+    "cluster.client.cluster": "Cluster",
+    "cluster.client.job": "Item Job",
+    "cluster.client.progress": "JobStatus",
     "core.context": "ToolContext finish report_usage",
     "core.errors": "FatalToolError FleetError JobPaused NoHumanError NotFound NoWorker "
     "Revise RunCancelled RunFailed ToolError",
@@ -83,12 +83,12 @@ _MODULES = {
     "core.tools": "ProviderTool web_fetch web_search",
     "core.turns": "nested_turns",
     "core.usage": "Price Usage",
-    "delegation": "agent_tool",
-    "mcp": "mcp_tools",
+    "tools.subagent": "agent_tool",
+    "tools.mcp": "mcp_tools",
     "models": "Anthropic Model Ollama OpenAI",
-    "parallel": "parallelize",
-    "runtime.approvals": "Approval",
-    "spawning": "subagent_tools",
+    "tools.parallel": "parallelize",
+    "engine.approvals": "Approval",
+    "tools.spawn": "subagent_tools",
     "stores.files": "FileStore",
     "terminal": "Terminal TerminalHuman",
 }

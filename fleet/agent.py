@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec
 
-from fleet.core.channels import checked_origin
+from fleet import event_loop as loop
 from fleet.core.context import current_call
 from fleet.core.errors import FatalToolError
 from fleet.core.limits import Limits
@@ -18,13 +18,13 @@ from fleet.core.messages import Json
 from fleet.core.prompts import as_state
 from fleet.core.reporting import error_of
 from fleet.core.state import State
-from fleet.runtime import loop
-from fleet.runtime.addresses import AgentFactory, Level
-from fleet.runtime.definition import Definition
+from fleet.engine.addresses import AgentFactory, AgentScope
+from fleet.engine.definition import Definition
+from fleet.notifications.registry import checked_origin
 from fleet.terminal import Terminal, TerminalHuman
 
 if TYPE_CHECKING:
-    from fleet.runtime.call import Call
+    from fleet.engine.tool_call import Call
 
 P = ParamSpec("P")
 
@@ -61,12 +61,12 @@ async def advance(
         # Copied, so that going on with the caller's State cannot change the subagent that the parent has on record.
         vars(state).update({k: v.copy() if isinstance(v, list | dict | set) else v for k, v in child.items()})
         return state
-    from fleet.runtime import local  # with the runner comes OpenTelemetry, which defining agents can do without
+    from fleet.engine import local  # with the runner comes OpenTelemetry, which defining agents can do without
 
     if agent.store:
         agent.store.check(state)
     at_a_terminal = all(stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr))
-    above = Level(reporter=Terminal(), human=TerminalHuman() if at_a_terminal else None)
+    above = AgentScope(reporter=Terminal(), human=TerminalHuman() if at_a_terminal else None)
     return await local.run_here(agent, state, limits, above, origin)
 
 

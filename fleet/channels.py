@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import orjson
 
-from fleet.core.channels import Channel, Completed, DeliveryError, Target, on_job_completed, register
 from fleet.core.messages import Json
 from fleet.models.hosted import retry_after
+from fleet.notifications.registry import Channel, Completed, DeliveryError, Target, on_job_completed, register
 
 __all__ = [
     "Channel", "Completed", "DeliveryError", "Slack", "Target", "Telegram", "Webhook", "on_job_completed", "register",

@@ -11,9 +11,9 @@ import time
 from fleet.cli.connection import cluster_arguments, command_for, open_cluster
 from fleet.cli.summary import timestamp
 from fleet.cli.terminal import counted, duration, say, show, show_json
-from fleet.cluster.client import Cluster
+from fleet.cluster.client.cluster import Cluster
 from fleet.core.errors import FleetError
-from fleet.runtime.approvals import Approval
+from fleet.engine.approvals import Approval
 
 
 def approvals_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,9 +14,9 @@ from fleet.core.errors import FleetError
 from fleet.core.limits import LARGEST_BUDGET
 
 if TYPE_CHECKING:
-    from fleet.cluster.client import Cluster
-    from fleet.cluster.job import Job
-    from fleet.cluster.submission import JobOptions
+    from fleet.cluster.client.cluster import Cluster
+    from fleet.cluster.client.job import Job
+    from fleet.cluster.client.submission import JobOptions
 
 _DIRECTORY = ".fleet"
 
@@ -73,7 +73,7 @@ def has_cluster(args: argparse.Namespace) -> bool:
 
 def open_cluster(args: argparse.Namespace, app: str | None = None) -> Cluster:
     """The cluster at --url, or else the embedded one, with workers for `app` if it is given."""
-    from fleet.cluster.client import Cluster
+    from fleet.cluster.client.cluster import Cluster
 
     if args.url:
         return Cluster(args.url)

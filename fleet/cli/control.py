@@ -9,8 +9,8 @@ from fleet.cli.connection import budget_argument, cluster_arguments, job_or_late
 from fleet.cli.jobs import job_or_run
 from fleet.cli.run import leave_running, outcome_arguments, see_through
 from fleet.cli.terminal import money, say, show
-from fleet.cluster.client import Cluster
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import FleetError
 
 

@@ -9,7 +9,7 @@ import tempfile
 
 from fleet.cli.connection import cluster_arguments, has_cluster, open_cluster
 from fleet.cli.terminal import show_json, show_table
-from fleet.cluster.checkup import Finding, check_collector, check_key, check_redis, check_workers
+from fleet.cluster.client.diagnostics import Finding, check_collector, check_key, check_redis, check_workers
 from fleet.core.errors import FleetError
 
 

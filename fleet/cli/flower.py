@@ -7,7 +7,7 @@ import logging
 
 from fleet.cli.connection import cluster_arguments, open_cluster
 from fleet.cli.serving import address, log_arguments, start_logging
-from fleet.cluster.flower import PORT, serve
+from fleet.cluster.celery.flower import PORT, serve
 
 
 def flower_arguments(parser: argparse.ArgumentParser) -> None:

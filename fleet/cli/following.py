@@ -14,12 +14,12 @@ from typing import Any
 
 from fleet.cli.summary import resume_command, spend_line, work_line
 from fleet.cli.terminal import duration, money, say, status_line
-from fleet.cluster.job import Job
-from fleet.cluster.links import job_url
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.jaeger_urls import job_url
+from fleet.cluster.client.job import Job
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import JobPaused
 from fleet.core.limits import DEFAULT_BUDGET
-from fleet.runtime.loop import shared_loop
+from fleet.event_loop import shared_loop
 from fleet.stores.base import Unreachable
 
 PAUSED, INTERRUPTED = 3, 130  # exit codes
@@ -98,7 +98,7 @@ def follow(
 
 
 async def _narrate(job: Job) -> Progress:
-    from fleet.cluster.watch import watching
+    from fleet.cluster.client.watch import watching
     from fleet.terminal import Terminal
 
     async with watching(job, Terminal()):

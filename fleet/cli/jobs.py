@@ -9,10 +9,10 @@ import dataclasses
 from fleet.cli.connection import cluster_arguments, command_for, has_cluster, job_or_latest, open_cluster
 from fleet.cli.summary import job_json, outcome_json, problem_of, resume_command, seconds_taken, spend_line
 from fleet.cli.terminal import counted, duration, money, say, show, show_json, show_table
-from fleet.cluster.client import Cluster
-from fleet.cluster.job import Job
-from fleet.cluster.links import job_url, trace_url
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.client.jaeger_urls import job_url, trace_url
+from fleet.cluster.client.job import Job
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import NotFound
 from fleet.core.history import Stop
 from fleet.core.records import Record
@@ -20,7 +20,7 @@ from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.core.text import one_line
 from fleet.core.usage import Usage
-from fleet.runtime.loop import wait_for
+from fleet.event_loop import wait_for
 
 Rows = list[tuple[str, str]]
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fleet.cluster.progress import Node
+from fleet.cluster.client.progress import Node
 from fleet.core.history import RunStatus
 
 TROUBLE = frozenset({RunStatus.FAILED, RunStatus.TIMEOUT, RunStatus.STOPPED})

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from fleet.cli.connection import cluster_arguments, command_for, open_cluster
 from fleet.cli.terminal import counted, say, show
-from fleet.cluster.prune import Archiver, prunable
+from fleet.cluster.client.prune import Archiver, prunable
 from fleet.core.errors import FleetError
-from fleet.runtime.loop import wait_for
+from fleet.event_loop import wait_for
 
 if TYPE_CHECKING:
-    from fleet.cluster.client import Cluster
+    from fleet.cluster.client.cluster import Cluster
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _FOLLOW_SECONDS = 0.5

@@ -20,14 +20,14 @@ from fleet.cli.connection import (
 )
 from fleet.cli.research_session import Session, finish, follow, write
 from fleet.cli.terminal import show
-from fleet.cluster.job import Job
-from fleet.cluster.server import lock
+from fleet.cluster.client.job import Job
+from fleet.cluster.embedded.server import lock
 from fleet.core.errors import FleetError, NotFound, NoWorker
 from fleet.core.records import digest
 from fleet.research import collecting
 from fleet.research.agents import DEFAULT_MODEL
-from fleet.research.fields import Field
-from fleet.research.ledger import Ledger
+from fleet.research.answers.fields import Field
+from fleet.research.ledger.ledger import Ledger
 from fleet.research.preparation import prepare
 from fleet.research.sheet import Sheet
 from fleet.research.spec import Spec, check_destinations, load_spec

@@ -17,19 +17,19 @@ from fleet.cli.connection import (
     open_cluster,
 )
 from fleet.cli.terminal import counted, show
-from fleet.cluster.client import Cluster
-from fleet.cluster.job import Job
-from fleet.cluster.links import trace_url
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.client.jaeger_urls import trace_url
+from fleet.cluster.client.job import Job
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import FleetError
 from fleet.core.records import new_id
 from fleet.research import collecting
-from fleet.research.ledger import Ledger
-from fleet.research.outcome import Status
-from fleet.research.output import write_table
+from fleet.research.answers.outcome import Status
+from fleet.research.ledger.ledger import Ledger
 from fleet.research.preparation import Prepared
 from fleet.research.report import write_report
 from fleet.research.sheet import Heading, Result, Sheet
+from fleet.research.tables.output import write_table
 
 
 class Session:

@@ -12,17 +12,17 @@ from pathlib import Path
 from fleet.cli.connection import command_for
 from fleet.cli.summary import seconds_taken
 from fleet.cli.terminal import counted, duration, money, show, status_line
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.limits import DEFAULT_BUDGET
 from fleet.core.text import one_line
-from fleet.research.fields import RESULT_COLUMNS
+from fleet.research.answers.fields import RESULT_COLUMNS
+from fleet.research.answers.outcome import Status
 from fleet.research.forecast import Forecast, forecast
 from fleet.research.offline import Offline
-from fleet.research.outcome import Status
-from fleet.research.output import added_columns
 from fleet.research.preparation import Prepared
 from fleet.research.sheet import Sheet
 from fleet.research.spec import Spec
+from fleet.research.tables.output import added_columns
 
 _FILES_LISTED = 20
 _AMPLE_BUDGET = 50

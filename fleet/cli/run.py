@@ -17,17 +17,17 @@ from fleet.cli.connection import (
 )
 from fleet.cli.summary import job_json, outcome_json, problem_of, seconds_taken
 from fleet.cli.terminal import counted, duration, money, say, show, show_json
-from fleet.cluster.job import Job
-from fleet.cluster.progress import JobStatus, Progress
-from fleet.cluster.submission import JobOptions
+from fleet.cluster.client.job import Job
+from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.cluster.client.submission import JobOptions
 from fleet.core.errors import FleetError, describe
 from fleet.core.limits import Limits
 from fleet.core.prompts import as_state
 from fleet.core.records import checked_id, new_id
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.runtime.addresses import App
-from fleet.runtime.definition import Definition
+from fleet.engine.addresses import App
+from fleet.engine.definition import Definition
 
 
 def run_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from fleet.cluster import logs
+from fleet.cluster.worker import logs
 
 
 def address(text: str) -> tuple[str, int]:

@@ -8,8 +8,8 @@ import datetime
 
 from fleet.cli.connection import command_for
 from fleet.cli.terminal import counted, money
-from fleet.cluster.links import job_url
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.jaeger_urls import job_url
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.messages import Json
 from fleet.core.state import State
 from fleet.core.stopped import shortfall

@@ -17,13 +17,13 @@ from fleet.cli.jobs import job_or_run
 from fleet.cli.outline import TROUBLE, Line, Outline
 from fleet.cli.summary import problem_of, seconds_taken, spend_line, timestamp
 from fleet.cli.terminal import counted, duration, money, show, show_json
-from fleet.cluster.job import Job
-from fleet.cluster.progress import JobStatus, Node, Progress
+from fleet.cluster.client.job import Job
+from fleet.cluster.client.progress import JobStatus, Node, Progress
 from fleet.core.history import RunStatus
 from fleet.core.messages import Json
 from fleet.core.records import item_id
 from fleet.core.text import one_line
-from fleet.runtime.loop import wait_for
+from fleet.event_loop import wait_for
 
 if TYPE_CHECKING:
     from rich.text import Text

@@ -11,9 +11,9 @@ import threading
 from fleet.cli.connection import cluster_arguments
 from fleet.cli.serving import address
 from fleet.cli.terminal import counted, say, show_table
-from fleet.cluster import flower
-from fleet.cluster.client import Cluster
-from fleet.runtime.telemetry.trace_settings import jaeger_page
+from fleet.cluster.celery import flower
+from fleet.cluster.client.cluster import Cluster
+from fleet.telemetry.trace_settings import jaeger_page
 
 
 def up_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,12 +7,12 @@ import contextlib
 
 from fleet.cli.connection import at_least, cluster_arguments
 from fleet.cli.serving import address, log_arguments, start_logging
-from fleet.cluster import logs
-from fleet.cluster.embedded import Embedded, home_queue, locate
-from fleet.cluster.worker import CONCURRENCY, GRACE_SECONDS, Worker
+from fleet.cluster.embedded.launcher import Embedded, home_queue, locate
+from fleet.cluster.worker import logs
+from fleet.cluster.worker.worker import CONCURRENCY, GRACE_SECONDS, Worker
 from fleet.core.errors import FleetError
 from fleet.core.records import DEFAULT_QUEUE
-from fleet.runtime.addresses import App
+from fleet.engine.addresses import App
 
 
 def _seconds(text: str) -> float:
@@ -54,7 +54,7 @@ def worker(args: argparse.Namespace) -> int:
         process = Worker(app, url, concurrency=args.concurrency, queues=queues, grace=args.grace)
         process.runner.observers.append(logs.Endings())
         if args.http:
-            from fleet.cluster import health
+            from fleet.cluster.worker import health
 
             health.serve(process, *args.http)
         process.run(stack.close)

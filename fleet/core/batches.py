@@ -10,7 +10,7 @@ from fleet.core.context import ToolContext
 from fleet.core.errors import FatalToolError, JobPaused, ToolError, describe
 from fleet.core.messages import Json, ToolCall
 from fleet.core.results import as_plain, as_text
-from fleet.core.tools import Assignment, Delegate, DirectTool, Handback, Result, Tool, timed_out
+from fleet.core.tools import Assignment, ChildResult, Delegate, DirectTool, Result, Tool, timed_out
 
 
 class _Batch(Tool):
@@ -127,11 +127,11 @@ class DelegateBatch(_Batch, Delegate):
     def known_agent(self) -> Any:
         return self._inner.known_agent()
 
-    def report(self, args: Json, handbacks: Sequence[Handback]) -> Result:
+    def report(self, args: Json, children: Sequence[ChildResult]) -> Result:
         entries = []
-        for index, (item, handback) in enumerate(zip(args["items"], handbacks, strict=True)):
-            content, outcome, _ = self._inner.report(self._arguments(item) or {}, [handback])
-            finished = outcome == "done" and (handback.stop is None or handback.stop.status == "done")
+        for index, (item, child) in enumerate(zip(args["items"], children, strict=True)):
+            content, outcome, _ = self._inner.report(self._arguments(item) or {}, [child])
+            finished = outcome == "done" and (child.stop is None or child.stop.status == "done")
             entries.append(_entry(index, item, content, None if finished else content))
         return _result(entries)
 

@@ -42,7 +42,7 @@ class RunStatus(StrEnum):
 
 
 @dataclass(slots=True)
-class Said:
+class InputMessage:
     """A message that did not come from the model: the prompt, a follow-up, or feedback on an answer."""
 
     kind: ClassVar[str] = "message"
@@ -155,4 +155,4 @@ class Stop:
     output: str = ""  # module:class of a typed answer
 
 
-Entry = Said | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Stop
+Entry = InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Stop

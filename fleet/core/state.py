@@ -19,10 +19,10 @@ from fleet.core.history import (
     BACKGROUND,
     Delegation,
     Entry,
+    InputMessage,
     Note,
     Reply,
     RunStatus,
-    Said,
     Stop,
     ToolResult,
     ToolStart,
@@ -182,7 +182,7 @@ class State:
             raise TypeError(f"A State takes Messages, such as Message.user(text), not {type(message).__name__}.")
         if self.calls:
             raise ValueError(f"Run {self.id} has tool calls without results. Run it first, then add the message.")
-        self.apply(Said(message.role, message.content, now()))
+        self.apply(InputMessage(message.role, message.content, now()))
 
     def apply(self, entry: Entry) -> None:
         self.history.append(entry)
@@ -190,7 +190,7 @@ class State:
             self._apply_reply(entry)
         elif isinstance(entry, ToolResult):
             self._apply_result(entry)
-        elif isinstance(entry, Said):
+        elif isinstance(entry, InputMessage):
             self.transcript.append({"role": entry.role, "content": entry.content})
             self.revisions = self.revisions + 1 if entry.feedback else 0
             self.reply = self.stop = None

@@ -77,7 +77,7 @@ class Assignment:
     origin: Json | None = None
 
 
-class Handback(NamedTuple):
+class ChildResult(NamedTuple):
     """What became of one assignment. Without a `run_id` it was refused. Only a background one may lack a `stop`."""
 
     run_id: str | None
@@ -106,11 +106,11 @@ class Delegate(Tool, ABC):
         """The Agent that every call uses, or None if each call builds its own."""
         return None
 
-    def report(self, args: Json, handbacks: Sequence[Handback]) -> Result:
+    def report(self, args: Json, children: Sequence[ChildResult]) -> Result:
         """What the parent's model is told."""
-        (handback,) = handbacks
-        if (stop := handback.stop) is None:
-            return Result(f"({self.name} was not started: {handback.refusal})", "error")
+        (child,) = children
+        if (stop := child.stop) is None:
+            return Result(f"({self.name} was not started: {child.refusal})", "error")
         if (problem := shortfall(self.name, stop)) is None:
             return Result(as_text(stop.answer))
         if stop.status != "stopped":

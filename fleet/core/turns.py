@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, TypedDict
 
 from fleet.core.errors import NotFound
-from fleet.core.history import Reply, Said, ToolResult
+from fleet.core.history import InputMessage, Reply, ToolResult
 from fleet.core.messages import Json, text_of
 from fleet.core.state import State
 
@@ -41,7 +41,7 @@ def nested_turns(state: State) -> list[Turn]:
             calls[entry.call_id].update({"status": entry.outcome, "result": entry.content})
             _nest(calls[entry.call_id], state, list(entry.child_ids))
             continue
-        if isinstance(entry, Said):
+        if isinstance(entry, InputMessage):
             role, parts = entry.role, [Part(kind="text", text=text_of(entry.content))]
         elif isinstance(entry, Reply) and entry.kept:
             role, parts = "assistant", _parts(entry, calls)

@@ -6,7 +6,8 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeVar
 
 from fleet.core.errors import FleetError
 from fleet.core.messages import Json, Message, Setup
@@ -48,19 +49,27 @@ class Completion(NamedTuple):
     used: Tally = Tally()  # the runner fills in the cost and the count of requests
     headers: Mapping[str, str] = {}
     written_for_an_hour: int = 0  # of the cache writes
+    cost: int | None = None  # nano-dollars, where the reply itself settles what it cost
+    context_tokens: int | None = None  # the conversation's size with this reply, where `used` sums several passes
+
+
+class ErrorKind(StrEnum):
+    """What a failed request calls for. The values are stored with turns that failed in a provider's batch."""
+
+    QUOTA = "quota"  # try again, more slowly
+    TRANSIENT = "passing"  # try again
+    PERMANENT = "lasting"  # pause the job, since every request would fail alike
+    UNKNOWN_MODEL = "unknown_model"  # pause a batch, or fail a single run
+    INVALID = "invalid"  # fail this run only
 
 
 class ModelError(FleetError):
-    """A request failed.
-
-    `kind` says what to do: "quota" and "passing" are tried again, "lasting" pauses the job, "unknown_model" pauses
-    a batch, and "invalid" fails this run only. `billed` is whether the provider may have charged for it.
-    """
+    """A request failed. `billed` is whether the provider may have charged for it."""
 
     def __init__(
         self,
         message: str,
-        kind: Literal["quota", "passing", "lasting", "unknown_model", "invalid"] = "invalid",
+        kind: ErrorKind = ErrorKind.INVALID,
         *,
         billed: bool = False,
         retry_after: float | None = None,

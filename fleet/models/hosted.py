@@ -10,7 +10,7 @@ import orjson
 
 from fleet.core.quota import Quota
 from fleet.core.usage import Price
-from fleet.models.base import Model, ModelError
+from fleet.models.base import ErrorKind, Model, ModelError
 from fleet.models.prices import listing
 
 CONNECT_SECONDS, READ_SECONDS = 30, 600
@@ -57,15 +57,21 @@ def error_for(
 ) -> ModelError:
     """`key` says where the API key comes from, and `spent` that the account is out of money."""
     if status in (401, 403):
-        return ModelError(f"{text} Check {key}.", "lasting")
+        return ModelError(f"{text} Check {key}.", ErrorKind.PERMANENT)
     if status == 402 or spent:
-        return ModelError(f"{text} Raise the account's spend limit, or add credit.", "lasting")
+        return ModelError(f"{text} Raise the account's spend limit, or add credit.", ErrorKind.PERMANENT)
     if status == 404:
-        return ModelError(f"{text} Check the model's name, and the server's address.", "unknown_model")
+        return ModelError(f"{text} Check the model's name, and the server's address.", ErrorKind.UNKNOWN_MODEL)
     if (status < 500 and status not in (408, 409, 429)) or headers.get("x-should-retry") == "false":
-        return ModelError(text, "lasting" if status == 429 else "invalid", billed=billed)
+        return ModelError(text, ErrorKind.PERMANENT if status == 429 else ErrorKind.INVALID, billed=billed)
     wait = retry_after(headers)
-    return ModelError(text, "quota" if status == 429 else "passing", billed=billed, retry_after=wait, headers=headers)
+    return ModelError(
+        text,
+        ErrorKind.QUOTA if status == 429 else ErrorKind.TRANSIENT,
+        billed=billed,
+        retry_after=wait,
+        headers=headers,
+    )
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -74,7 +80,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def unreadable(model: str, error: Exception) -> ModelError:
-    return ModelError(f"{model} sent a reply that cannot be read ({error!r:.200}).", "passing", billed=True)
+    return ModelError(f"{model} sent a reply that cannot be read ({error!r:.200}).", ErrorKind.TRANSIENT, billed=True)
 
 
 def whole_characters(text: str) -> str:

@@ -6,9 +6,9 @@ import functools
 import re
 from collections.abc import Callable
 
-from fleet.models.anthropic import Anthropic
+from fleet.models.anthropic.model import Anthropic
 from fleet.models.base import Model
-from fleet.models.openai import Ollama, OpenAI
+from fleet.models.openai.model import Ollama, OpenAI
 
 _PROVIDERS: dict[str, Callable[[str], Model]] = {"anthropic": Anthropic, "openai": OpenAI, "ollama": Ollama}
 

@@ -7,10 +7,10 @@ from typing import Any
 from fleet.agent import Agent, agent_factory
 from fleet.core.limits import Limits
 from fleet.core.tools import web_fetch, web_search
-from fleet.parallel import parallelize
-from fleet.research.fields import ANSWER, Field
+from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.offline import Offline
-from fleet.research.tools import MAX_TURNS, AnswerTool, cannot_see, corpus_tools
+from fleet.research.search.tools import MAX_TURNS, AnswerTool, cannot_see, corpus_tools
+from fleet.tools.parallel import parallelize
 
 DEFAULT_MODEL = "claude-haiku-5-5"
 MAX_PARTS = 8

@@ -5,22 +5,22 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fleet.cluster.client import Cluster
-from fleet.cluster.job import Job
-from fleet.cluster.progress import JobStatus, Progress
+from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.client.job import Job
+from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import NotFound
 from fleet.core.records import item_id
 from fleet.core.state import State
-from fleet.research.evidence import tree_of
-from fleet.research.fields import ANSWER
-from fleet.research.ledger import Ledger
-from fleet.research.outcome import Outcome, Status
+from fleet.event_loop import wait_for
+from fleet.research.answers.evidence import tree_of
+from fleet.research.answers.fields import ANSWER
+from fleet.research.answers.outcome import Outcome, Status
+from fleet.research.answers.verdict import outcome_of
+from fleet.research.documents.text import clean
+from fleet.research.ledger.ledger import Ledger
 from fleet.research.sheet import Heading, Result, Sheet
 from fleet.research.spec import Spec
-from fleet.research.table import Row
-from fleet.research.text import clean
-from fleet.research.verdict import outcome_of
-from fleet.runtime.loop import wait_for
+from fleet.research.tables.table import Row
 from fleet.stores.files import FileStore
 
 _PAGE = 200

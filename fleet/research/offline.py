@@ -16,11 +16,11 @@ from fleet.core.history import ToolResult
 from fleet.core.messages import Json
 from fleet.core.usage import Price
 from fleet.models import Completion, Model, Request
-from fleet.research.answer_form import real_date, schema_keys
-from fleet.research.citations import MIN_QUOTE_CHARS, Retrieved
-from fleet.research.corpus import terms
-from fleet.research.evidence import in_tool_result
-from fleet.research.fields import Field
+from fleet.research.answers.answer_form import real_date, schema_keys
+from fleet.research.answers.citations import MIN_QUOTE_CHARS, Retrieved
+from fleet.research.answers.evidence import in_tool_result
+from fleet.research.answers.fields import Field
+from fleet.research.search.corpus import terms
 
 _JOINT = re.compile(r"(?<=\?)\s+|[,;]?\s+and\s+(?=(?:who|what|when|where|which|why|how)\b)", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^a-z\s])|(?<=[。\uff01\uff1f])|\n\s*\n")

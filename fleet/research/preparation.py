@@ -9,19 +9,19 @@ from typing import Any
 from fleet.core.errors import FleetError
 from fleet.core.limits import DEFAULT_BUDGET, Limits
 from fleet.core.records import digest
+from fleet.engine.addresses import App
+from fleet.engine.definition import Definition
 from fleet.models import Anthropic, model_named
 from fleet.research import agents
-from fleet.research.corpus import Contents, Corpus, Hit
-from fleet.research.fields import ANSWER, Field
-from fleet.research.ledger import Ledger
+from fleet.research.answers.fields import ANSWER, Field
+from fleet.research.ledger.ledger import Ledger
+from fleet.research.ledger.staleness import Search
 from fleet.research.offline import Offline
+from fleet.research.search.corpus import Contents, Corpus, Hit
 from fleet.research.sheet import Heading, Sheet
 from fleet.research.spec import Spec
-from fleet.research.staleness import Search
-from fleet.research.table import open_table
-from fleet.research.template import Template
-from fleet.runtime.addresses import App
-from fleet.runtime.definition import Definition
+from fleet.research.tables.table import open_table
+from fleet.research.tables.template import Template
 
 
 @dataclass

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fleet.research.output import replacing, value_text
 from fleet.research.sheet import Heading, Result
-from fleet.research.table import cell_text
+from fleet.research.tables.output import replacing, value_text
+from fleet.research.tables.table import cell_text
 
 
 def write_report(path: Path, heading: Heading, results: Iterable[Result], job: dict[str, Any]) -> None:

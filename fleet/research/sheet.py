@@ -12,10 +12,10 @@ from typing import Any
 import pydantic
 
 from fleet.core.errors import FleetError
-from fleet.research.outcome import Outcome, Status
+from fleet.research.answers.outcome import Outcome, Status
+from fleet.research.ledger.staleness import Search, is_stale
 from fleet.research.spec import Spec
-from fleet.research.staleness import Search, is_stale
-from fleet.research.table import Row
+from fleet.research.tables.table import Row
 
 # The latest outcome of a row's question, if it is one that is not tried again.
 _KEPT = f"""id = (SELECT max(id) FROM outcomes WHERE key = rows.key)

@@ -10,9 +10,9 @@ import pydantic
 
 from fleet.core.errors import FleetError
 from fleet.core.limits import cap
-from fleet.research.fields import Field, check_names
-from fleet.research.template import Template
-from fleet.research.text import encoding_of, suggestion
+from fleet.research.answers.fields import Field, check_names
+from fleet.research.documents.text import encoding_of, suggestion
+from fleet.research.tables.template import Template
 
 OUTPUT_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 _PATHS = ("input", "corpus", "out", "report")

@@ -23,7 +23,7 @@ class Unreachable(FleetError):
     """The store cannot be reached."""
 
 
-class Then(StrEnum):
+class Transition(StrEnum):
     """What becomes of a run after a step. A resident run only ever stays or finishes."""
 
     STAY = "stay"
@@ -34,7 +34,7 @@ class Then(StrEnum):
     FINISH = "finish"  # the last entry is its Stop
 
 
-class Halt(NamedTuple):
+class CancelRequest(NamedTuple):
     """A stored order to end a run in this way, and to cancel everything below it. `target` may be a job."""
 
     target: str
@@ -75,7 +75,7 @@ class Step:
     reserve: Reserve | None = None
     children: list[Child] = field(default_factory=list)  # any that exist, or pass max_runs, are skipped
     rows: list[Row] = field(default_factory=list)
-    then: Then = Then.STAY
+    then: Transition = Transition.STAY
     cap: int | None = None  # on the run's subtree, from now on
     timeout: float | None = None  # from now, unless it has a deadline already
     queue: str | None = None
@@ -85,8 +85,8 @@ class Step:
     traced: bool = False  # its spans are owed until the worker says that they were sent
 
 
-class Verdict(NamedTuple):
-    halt: Halt | None = None
+class CommitResult(NamedTuple):
+    halt: CancelRequest | None = None
     paused: bool = False
     held: int | None = None  # the money that the run holds; None if a reservation was refused
     refused_by: str | None = None  # the run whose cap refused it, or "" for the job's
@@ -101,9 +101,9 @@ class Verdict(NamedTuple):
 class Claim(NamedTuple):
     state: State
     job: JobSpec
-    verdict: Verdict
+    verdict: CommitResult
     crashes: int = 0
-    finished: Mapping[str, Standing] = {}  # some of its children, so that it need not ask
+    finished: Mapping[str, RunSummary] = {}  # some of its children, so that it need not ask
 
 
 class Lease(NamedTuple):
@@ -111,7 +111,7 @@ class Lease(NamedTuple):
     token: str
 
 
-class Standing(NamedTuple):
+class RunSummary(NamedTuple):
     status: RunStatus
     stop: Stop | None
     resident: bool = False
@@ -138,16 +138,16 @@ class RunStore(Tables, StateSource, Protocol):
     async def claim(self, lease: Lease) -> Claim | None:
         """Take a queued run. None means that someone else has it, or that it should not run now."""
 
-    def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[Verdict]:
+    def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[CommitResult]:
         """Apply the holder's step `number`, counting from 1. Steps apply in the order of these calls."""
 
     async def release(self, lease: Lease) -> None:
         """Put a run back in its queue, if this lease still holds it. Any money it holds is presumed spent."""
 
-    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[Standing | None]:
+    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         """How these runs stand. With `watch`, this worker is signalled as each one finishes."""
 
-    async def halt(self, halt: Halt, by: Lease | None = None) -> bool:
+    async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
         """Store the order and tell the workers. False if its target has finished or was halted, or `by` is lost."""
 
     async def pause(self, job_id: str, cause: str) -> None: ...

@@ -17,17 +17,17 @@ from fleet.core.state import State
 from fleet.core.text import one_line
 from fleet.core.usage import add_to
 from fleet.stores.base import (
+    CancelRequest,
     Claim,
-    Halt,
+    CommitResult,
     Lease,
     LeaseLost,
     Reserve,
     Row,
-    Standing,
+    RunSummary,
     Step,
     Swap,
-    Then,
-    Verdict,
+    Transition,
 )
 
 _LARGE_JOB = 200  # runs
@@ -80,10 +80,10 @@ class _Cell:
 class _Ready:
     """A result that can be awaited, or ignored without a warning."""
 
-    def __init__(self, value: Verdict) -> None:
+    def __init__(self, value: CommitResult) -> None:
         self._value = value
 
-    def __await__(self) -> Generator[Any, None, Verdict]:
+    def __await__(self) -> Generator[Any, None, CommitResult]:
         yield from ()
         return self._value
 
@@ -92,11 +92,11 @@ class MemoryStore(MemoryTables):
     def __init__(self, job: JobSpec) -> None:
         self.job = job
         self.pause_cause: str | None = None
-        self.on_halt: Callable[[Halt], None] = lambda halt: None
+        self.on_halt: Callable[[CancelRequest], None] = lambda halt: None
         self.on_large: Callable[[], None] = lambda: None
         self._account = _Account("", job.limits.job_cap)
         self._cells: dict[str, _Cell] = {}
-        self._halts: dict[str, Halt] = {}
+        self._halts: dict[str, CancelRequest] = {}
         self._trouble_until = 0.0
 
     @property
@@ -128,7 +128,7 @@ class MemoryStore(MemoryTables):
         cell.token, cell.step, cell.state.status = lease.token, 0, RunStatus.RUNNING
         return Claim(cell.state, self.job, self._verdict(cell))
 
-    def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[Verdict]:
+    def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[CommitResult]:
         cell = self._cells[lease.run_id]
         if cell.token != lease.token or number > cell.step + 1:
             raise LeaseLost(lease.run_id)
@@ -148,14 +148,14 @@ class MemoryStore(MemoryTables):
             if child.state.id not in self._cells and len(self._cells) < self.job.limits.max_runs:
                 self.add(child.state)
         self._put(step.rows)
-        if step.then == Then.FINISH:
+        if step.then == Transition.FINISH:
             cell.token = None
         verdict = self._verdict(cell)
         if step.reserve and not verdict.halt and not verdict.paused:
             verdict = self._reserve(cell, step.reserve)
         return _Ready(verdict)
 
-    def _reserve(self, cell: _Cell, reserve: Reserve) -> Verdict:
+    def _reserve(self, cell: _Cell, reserve: Reserve) -> CommitResult:
         grant, busy = reserve.want, None
         for account in cell.accounts:
             if account.cap is None or not reserve.want:
@@ -164,17 +164,17 @@ class MemoryStore(MemoryTables):
             at_risk = account is self._account and not reserve.safe
             share = in_flight_share(account.cap, account.presumed) if at_risk else 1
             if reserve.least > left:
-                return Verdict(refused_by=account.id, broke=True)
+                return CommitResult(refused_by=account.id, broke=True)
             if not account.held:
                 grant = min(grant, left)
             elif account.held + reserve.want > left * share:
                 busy = account.id
         if busy is not None:
-            return Verdict(refused_by=busy)
+            return CommitResult(refused_by=busy)
         cell.hold = grant
         for account in cell.accounts:
             account.held += grant
-        return Verdict(held=grant)
+        return CommitResult(held=grant)
 
     def _settle(self, cell: _Cell, presume: bool) -> None:
         hold, cell.hold = cell.hold or 0, None
@@ -185,9 +185,9 @@ class MemoryStore(MemoryTables):
         for state in cell.states:
             state.presumed += hold * presume
 
-    def _verdict(self, cell: _Cell) -> Verdict:
+    def _verdict(self, cell: _Cell) -> CommitResult:
         halts = (self._halts.get(state.id) for state in reversed(cell.states)) if self._halts else ()
-        return Verdict(next(filter(None, halts), None), self.pause_cause is not None, cell.hold)
+        return CommitResult(next(filter(None, halts), None), self.pause_cause is not None, cell.hold)
 
     async def release(self, lease: Lease) -> None:
         cell = self._cells[lease.run_id]
@@ -195,11 +195,11 @@ class MemoryStore(MemoryTables):
             self._settle(cell, presume=True)
             cell.token, cell.state.status = None, RunStatus.QUEUED
 
-    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[Standing | None]:
+    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         states = [cell.state if (cell := self._cells.get(id)) else None for id in ids]
-        return [Standing(s.status, s.stop, True, s.record.background, s.exception) if s else None for s in states]
+        return [RunSummary(s.status, s.stop, True, s.record.background, s.exception) if s else None for s in states]
 
-    async def halt(self, halt: Halt, by: Lease | None = None) -> bool:
+    async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
         if halt.target not in self._cells or (by and self._cells[by.run_id].token != by.token):
             return False
         state = self.load(halt.target)

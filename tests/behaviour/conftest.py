@@ -6,7 +6,8 @@ import contextlib
 import pytest
 
 from fleet import Cluster, JobPaused, Message, RunCancelled, RunFailed, State
-from fleet.runtime import local, loop
+from fleet import event_loop as loop
+from fleet.engine import local
 from tests.behaviour import app
 from tests.support.waiting import wait_until
 

@@ -8,7 +8,7 @@ import io
 import pytest
 
 from fleet import Message, Reporter, State, Terminal, ToolCall, agent_factory, parallelize
-from fleet.cluster import watch
+from fleet.cluster.client import watch
 from fleet.testing import FakeModel
 from tests.behaviour.stage import actor, call, children, hold, lines, look, play, stamp
 from tests.support.waiting import wait_until

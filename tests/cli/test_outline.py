@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from fleet.cli.outline import Outline
-from fleet.cluster.progress import Node
+from fleet.cluster.client.progress import Node
 from fleet.core.history import RunStatus
 
 

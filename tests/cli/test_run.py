@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleet import Cluster
-from fleet.cluster.server import is_locked
+from fleet.cluster.embedded.server import is_locked
 from fleet.testing.server import ScriptedServer
 from tests.cli.commands import APP, finish, read_until
 from tests.support.waiting import wait_until

@@ -12,8 +12,8 @@ from celery.worker.request import Request
 from kombu.transport import redis as transport
 
 from fleet import Cluster, State
-from fleet.cluster.celery_app import celery_app
-from fleet.cluster.messages import TASK, message_for
+from fleet.cluster.celery.app import celery_app
+from fleet.cluster.celery.messages import TASK, message_for
 from fleet.core.records import Record
 from fleet.stores.base import Child
 

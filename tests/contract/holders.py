@@ -7,15 +7,15 @@ import itertools
 import pytest
 
 from fleet import Limits, State
-from fleet.cluster.intake import root_of
-from fleet.cluster.messages import message_for
-from fleet.cluster.submission import make_job
-from fleet.core.history import Said, Stop
+from fleet.cluster.celery.messages import message_for
+from fleet.cluster.client.intake import root_of
+from fleet.cluster.client.submission import make_job
+from fleet.core.history import InputMessage, Stop
 from fleet.core.records import JobSpec, Record, new_id
-from fleet.stores.base import Child, Lease, Step, Then
+from fleet.stores.base import Child, Lease, Step, Transition
 from fleet.stores.memory import MemoryStore
-from fleet.stores.redis import RedisStore
-from fleet.stores.redis_link import Link
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import RedisStore
 
 
 class Holder:
@@ -31,12 +31,12 @@ class Holder:
         return await self.store.commit(self.lease, next(self._numbers), Step(list(entries), **fields))
 
     async def finish(self, answer="ok"):
-        return await self.commit(Stop("done", "answer", answer), settle=True, then=Then.FINISH)
+        return await self.commit(Stop("done", "answer", answer), settle=True, then=Transition.FINISH)
 
     def child(self, name):
         above = self.state.record
         record = Record(f"{above.id}-{name}", above.job, name, (), (*above.lineage, above.id), above.id, resident=True)
-        return Child(State.of(record, [Said("user", name, 1)]))
+        return Child(State.of(record, [InputMessage("user", name, 1)]))
 
     async def spawn(self, *names):
         children = [self.child(name) for name in names]
@@ -52,7 +52,7 @@ async def hold(store, run_id):
 @contextlib.asynccontextmanager
 async def open_root(kind, url, **limits):
     job = JobSpec(new_id(), "root", limits=Limits(**limits))
-    root = root_of(job, [Said("user", "go", 1)])
+    root = root_of(job, [InputMessage("user", "go", 1)])
     if kind == "memory":
         store = MemoryStore(job)
         store.add(root)

@@ -7,7 +7,7 @@ import pytest
 from fleet import NotFound
 from fleet.core.history import Note
 from fleet.core.usage import NANOS_PER_DOLLAR, Tally
-from fleet.stores.base import Halt, LeaseLost, Reserve, Step
+from fleet.stores.base import CancelRequest, LeaseLost, Reserve, Step
 from tests.contract.holders import hold, with_root
 
 CENT = NANOS_PER_DOLLAR // 100
@@ -38,7 +38,7 @@ async def test_a_lost_lease_can_neither_commit_nor_halt_nor_release(root):
     successor = await hold(store, id)
     with pytest.raises(LeaseLost):
         await root.commit(spend=spend(1), children=[root.child("a")])
-    assert not await store.halt(Halt(id, "stale"), root.lease)
+    assert not await store.halt(CancelRequest(id, "stale"), root.lease)
     await store.release(root.lease)
     assert (await successor.commit()).halt is None
     assert (await store.aload(id)).usage.cost == 0 and await store.standings([f"{id}-a"]) == [None]
@@ -105,7 +105,7 @@ async def test_money_held_by_a_released_run_is_presumed_spent(root):
 @with_root()
 async def test_a_halt_binds_the_subtree_and_later_children_and_the_first_one_stands(root):
     doomed, spared = await root.spawn("a", "b")
-    halt = Halt(doomed.state.id, "first")
+    halt = CancelRequest(doomed.state.id, "first")
     assert await root.store.halt(halt, root.lease) and not await root.store.halt(halt._replace(detail="second"))
     (later,) = await doomed.spawn("c")
     assert later.claim.verdict.halt == halt
@@ -113,7 +113,7 @@ async def test_a_halt_binds_the_subtree_and_later_children_and_the_first_one_sta
     assert (verdict.halt, verdict.held) == (halt, None)
     assert (await spared.commit()).halt is (await root.commit()).halt is None
     await spared.finish()
-    assert not await root.store.halt(Halt(spared.state.id, "too late"))
+    assert not await root.store.halt(CancelRequest(spared.state.id, "too late"))
 
 
 @with_root()

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fleet.core import codec
-from fleet.stores.redis_link import Link
+from fleet.stores.redis.connection import Link
 from tests.contract.holders import open_root
 
 

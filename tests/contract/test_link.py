@@ -4,7 +4,7 @@ import asyncio
 
 from fleet import FleetError
 from fleet.core.history import Note
-from fleet.stores import redis_link
+from fleet.stores.redis import connection as redis_link
 from tests.contract.holders import open_root
 
 MEBIBYTE = 2**20

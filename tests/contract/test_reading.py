@@ -8,7 +8,7 @@ import pytest
 from fleet import FileStore, NotFound
 from fleet.core.history import Charge, Delegation, Entry, LateResult, Note, Reply, Stop, ToolResult, ToolStart
 from fleet.core.usage import Tally
-from fleet.stores.base import Then
+from fleet.stores.base import Transition
 from tests.contract.holders import open_root
 
 AWKWARD = {"text": "naïve \0 😀" * 1000, "numbers": [2**63, -(2**63), 0.1, 1.0], "empty": [{}, [], "", None, False]}
@@ -48,7 +48,7 @@ def test_a_state_reads_back_as_it_was_written_after_every_step(kind, redis_url, 
             files = FileStore(tmp_path)
             files.save(child.state)
             for entries in steps(child.state.id):
-                await root.commit(*entries, then=Then.FINISH if entries[-1].kind == "stop" else Then.STAY)
+                await root.commit(*entries, then=Transition.FINISH if entries[-1].kind == "stop" else Transition.STAY)
                 files.save(root.state)
                 source = FileStore(tmp_path) if kind == "files" else root.store
                 read = await source.aload(root.state.id)

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from fleet.stores.base import Halt, Reserve, Then
+from fleet.stores.base import CancelRequest, Reserve, Transition
 from tests.contract.holders import open_root
 
 
-@pytest.mark.parametrize("how", [Then.PARK, Then.STARVE])
+@pytest.mark.parametrize("how", [Transition.PARK, Transition.STARVE])
 def test_a_halt_wakes_the_waiting_runs_below_it_and_no_others(redis_url, how):
     async def main():
         async with open_root("redis", redis_url, budget=1) as root:
@@ -18,7 +18,7 @@ def test_a_halt_wakes_the_waiting_runs_below_it_and_no_others(redis_url, how):
             await finished.finish()
             for run in (below, beside):
                 await run.commit(reserve=Reserve(10**10, 10**10), then=how)
-            await root.store.halt(Halt(halted.state.id, "no longer needed"))
+            await root.store.halt(CancelRequest(halted.state.id, "no longer needed"))
             return await root.store.standings([below.state.id, beside.state.id])
 
     assert [standing.status for standing in asyncio.run(main())] == ["queued", "waiting"]

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 
-from fleet.stores.redis import RedisStore
+from fleet.stores.redis.store import RedisStore
 from tests.faults.app import root, write  # noqa: F401
 
 _claim, _commit = RedisStore.claim, RedisStore.commit

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from fleet.core.records import item_id
-from fleet.runtime.loop import wait_for
+from fleet.event_loop import wait_for
 from tests.faults.plans import MARK
 
 # What a cluster keeps when it has no jobs: its workers, and Celery's bindings.

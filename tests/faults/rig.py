@@ -14,7 +14,7 @@ from pathlib import Path
 import redis
 
 from fleet import Cluster
-from fleet.cluster.server import server_binary
+from fleet.cluster.embedded.server import server_binary
 from tests.support.waiting import wait_until
 
 APP = "tests.faults.app"
@@ -22,7 +22,14 @@ APP = "tests.faults.app"
 # Workers are forked from a process that has done the imports, since some tests need dozens.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["fleet.cli.worker", "fleet.agent", "fleet.testing", "fleet.cluster.transport", "celery.worker.consumer", __name__]
+    [
+        "fleet.cli.worker",
+        "fleet.agent",
+        "fleet.testing",
+        "fleet.cluster.celery.transport",
+        "celery.worker.consumer",
+        __name__,
+    ]
 )
 
 

@@ -13,12 +13,12 @@ import orjson
 import pytest
 
 from fleet import Limits
-from fleet.cluster.messages import message_for
-from fleet.runtime.addresses import App
-from fleet.runtime.runner import Runner
-from fleet.stores.base import Halt
-from fleet.stores.redis import RedisStore
-from fleet.stores.redis_link import Link
+from fleet.cluster.celery.messages import message_for
+from fleet.engine.addresses import App
+from fleet.engine.runner import Runner
+from fleet.stores.base import CancelRequest
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import RedisStore
 from tests.faults import app, promises
 from tests.faults.plans import call, expected, inside, plan, unmarked, windowed
 from tests.faults.rig import Rig
@@ -75,7 +75,7 @@ class World:
         elif roll > 1 - self.cancel_rate:
             going = [state for state in promises.states_of(job) if not state.stop]
             (target,) = chance.choices([s.id for s in going], [1 + 20 * bool(s.parent_id and s.calls) for s in going])
-            if await runner.store.halt(Halt(target, "by chance")):
+            if await runner.store.halt(CancelRequest(target, "by chance")):
                 self.cancelled.append((target, len(self.rig.journal())))
         elif self.messages and (roll < 0.5 or not self.calls):
             run_id = chance.choice(self.messages)

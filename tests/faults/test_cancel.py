@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from fleet import Limits, RunCancelled
-from fleet.cluster.celery_app import celery_app
+from fleet.cluster.celery.app import celery_app
 from tests.faults import app, promises
 from tests.faults.plans import call, child, fan, inside, plan, unmarked, windowed
 from tests.faults.rig import Rig

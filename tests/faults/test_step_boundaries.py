@@ -2,7 +2,7 @@
 
 import itertools
 
-from fleet.runtime.loop import wait_for
+from fleet.event_loop import wait_for
 from tests.faults import promises
 from tests.faults.plans import call, child, expected, inside, plan, unmarked, windowed
 from tests.faults.rig import Rig

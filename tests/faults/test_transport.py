@@ -5,7 +5,7 @@ import inspect
 import pytest
 from kombu.transport import redis, virtual
 
-from fleet.cluster import transport
+from fleet.cluster.celery import transport
 
 OURS = {"take_urgent", "_lists_of", "_hand_over"}
 

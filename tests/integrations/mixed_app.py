@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from fleet import Agent
-from fleet.mcp import mcp_tools
+from fleet.tools.mcp import mcp_tools
 
 near = mcp_tools([sys.executable, Path(__file__).with_name("notebook_server.py")], only=["add"], prefix="near_")
 far = mcp_tools(os.environ["NOTEBOOK_URL"], only=["add"], prefix="far_")

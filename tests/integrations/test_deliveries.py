@@ -13,10 +13,10 @@ import pytest
 
 from fleet import Cluster, Limits
 from fleet.channels import Slack, Telegram, Webhook, on_job_completed, register
-from fleet.cluster.server import is_locked
-from fleet.core import channels
-from fleet.runtime.local import background_work
-from fleet.runtime.loop import wait_for
+from fleet.cluster.embedded.server import is_locked
+from fleet.engine.local import background_work
+from fleet.event_loop import wait_for
+from fleet.notifications import registry as channels
 from tests.integrations.errands import dispatcher
 from tests.integrations.local_server import LocalServer, in_turn
 from tests.support.waiting import wait_until

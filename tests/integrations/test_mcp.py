@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from fleet import Agent, Cluster, FleetError
-from fleet.mcp import mcp_tools
 from fleet.testing import FakeModel, tool_call
 from fleet.testing.server import Call, ScriptedServer
+from fleet.tools.mcp import mcp_tools
 from tests.integrations.chat_completions import call, completion
 from tests.integrations.local_server import LocalServer
 from tests.support.waiting import wait_until

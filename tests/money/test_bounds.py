@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet import Agent, Anthropic, JobPaused, Limits, Message, Price, State, Usage, web_fetch, web_search
-from fleet.cluster.messages import message_for
+from fleet.cluster.celery.messages import message_for
 from fleet.core.limits import in_flight_share
 from fleet.core.tools import ProviderTool
 from fleet.core.usage import NANOS_PER_DOLLAR, Tally
+from fleet.limits.bounds import Bound
 from fleet.models import Request
 from fleet.models.prices import at_list_price
-from fleet.runtime.money.bounds import Bound
 from fleet.stores.base import Reserve
-from fleet.stores.redis import RedisStore
-from fleet.stores.redis_link import Link
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import RedisStore
 from tests.contract.conftest import redis_url  # noqa: F401
 from tests.contract.holders import hold, open_root, with_root
 from tests.money.app import MODEL

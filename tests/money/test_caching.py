@@ -44,7 +44,7 @@ def test_nothing_is_warmed_when_it_would_not_pay(serve, system, prompt):
     assert not warm_ups(server)
 
 
-class Verdict(BaseModel):
+class CommitResult(BaseModel):
     fine: bool
 
 
@@ -56,7 +56,7 @@ def test_with_a_typed_answer_the_first_real_turn_does_the_warming(serve):
 
     server = serve(script)
     model = Anthropic(MODEL, base_url=server.url, api_key="scripted")
-    judge = Agent(model, name="judge", description="Judges", system=RULES, output=Verdict)
+    judge = Agent(model, name="judge", description="Judges", system=RULES, output=CommitResult)
     Agent(model, tools=[judge], reporter=None).run("go")
     assert not warm_ups(server) and len(wrote_the_rules(server)) == 1
 

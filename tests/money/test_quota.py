@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from fleet import Cluster, JobPaused, Limits, Quota
-from fleet.runtime.loop import wait_for
-from fleet.runtime.money.governor import OPEN_SECONDS, TABLE
+from fleet.event_loop import wait_for
+from fleet.limits.governor import OPEN_SECONDS, TABLE
 from fleet.testing.server import Failure, Reply
 from tests.money import app
 from tests.money.app import MODEL, expected, names, outputs, shapes, team
@@ -85,7 +85,7 @@ def test_retry_after_is_one_pause_for_every_worker_and_job_and_its_cause_is_show
 
 
 def test_a_run_in_a_process_says_once_why_it_waits(serve, caplog, monkeypatch):
-    monkeypatch.setattr("fleet.runtime.thinking.QUIET_SECONDS", 0)
+    monkeypatch.setattr("fleet.engine.model_turn.QUIET_SECONDS", 0)
     server = serve(lambda request: "ok" if request.attempt == 2 else Failure(529, "Overloaded"))
     assert team(url=server.url).run("a") == "ok"
     assert caplog.messages == [f"Waiting to try again. {MODEL} answered 529: Overloaded."]
@@ -97,8 +97,8 @@ def test_a_call_that_is_refused_again_and_again_backs_off_by_itself(serve, monke
         return 0
 
     waits = []
-    monkeypatch.setattr("fleet.runtime.thinking.random", SimpleNamespace(uniform=uniform))
-    monkeypatch.setattr("fleet.runtime.money.quota.FIRST_COOL_DOWN_SECONDS", 0.001)
+    monkeypatch.setattr("fleet.engine.model_turn.random", SimpleNamespace(uniform=uniform))
+    monkeypatch.setattr("fleet.limits.quota.FIRST_COOL_DOWN_SECONDS", 0.001)
     server = serve(lambda request: "ok" if request.attempt == 5 else Failure(429))
     assert team(url=server.url).run("a") == "ok"
     assert waits == [2, 4]

@@ -11,7 +11,7 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleet import Cluster
-from fleet.cluster.server import server_binary
+from fleet.cluster.embedded.server import server_binary
 from fleet.testing.server import ScriptedServer
 from tests.operations.programs import ROOT, SEARCH_PATH, fetch, free_ports, run, running
 from tests.support.waiting import wait_until

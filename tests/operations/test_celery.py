@@ -8,9 +8,9 @@ from celery.exceptions import TaskRevokedError
 from celery.result import GroupResult
 
 from fleet import RunFailed
-from fleet.cluster.celery_app import celery_app
-from fleet.cluster.messages import TASK
-from fleet.runtime.telemetry.tracing import traceparent
+from fleet.cluster.celery.app import celery_app
+from fleet.cluster.celery.messages import TASK
+from fleet.telemetry.tracing import traceparent
 from tests.operations.site import Site, holders_at
 from tests.support.waiting import wait_until
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from fleet import FleetError
-from fleet.cluster import flower
+from fleet.cluster.celery import flower
 from tests.operations.programs import fetch, fetch_json, free_ports
 from tests.operations.site import Site, holders_at
 from tests.support.waiting import wait_until

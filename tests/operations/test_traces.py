@@ -12,12 +12,12 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 
 from fleet import Limits
-from fleet.cluster.links import job_url
+from fleet.cluster.client.jaeger_urls import job_url
 from fleet.core.history import Reply, ToolResult
-from fleet.runtime.telemetry.otlp import requests_for
-from fleet.runtime.telemetry.sender import Sender
-from fleet.runtime.telemetry.spans import Span
-from fleet.runtime.telemetry.tracing import span_context
+from fleet.telemetry.otlp import requests_for
+from fleet.telemetry.sender import Sender
+from fleet.telemetry.spans import Span
+from fleet.telemetry.tracing import span_context
 from fleet.testing.server.traces import read_spans
 from tests.operations.jaeger import jaeger_server
 from tests.operations.programs import free_ports, run

@@ -1,13 +1,13 @@
 """Builds ledger sheets and outcomes without running a job."""
 
 from fleet.core.records import digest
-from fleet.research.fields import ANSWER
-from fleet.research.ledger import Ledger
-from fleet.research.outcome import Citation, Outcome, Status, Value
+from fleet.research.answers.fields import ANSWER
+from fleet.research.answers.outcome import Citation, Outcome, Status, Value
+from fleet.research.ledger.ledger import Ledger
 from fleet.research.sheet import Heading
 from fleet.research.spec import Spec
-from fleet.research.table import open_table
-from fleet.research.template import Template
+from fleet.research.tables.table import open_table
+from fleet.research.tables.template import Template
 
 
 def sheet_of(path, content=None, digests=(), fields=(ANSWER,), folder=None, **heading):

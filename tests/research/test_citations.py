@@ -2,10 +2,10 @@ import base64
 
 import pytest
 
-from fleet.research.citations import Retrieved, check_answer, feedback
-from fleet.research.evidence import in_provider_block
-from fleet.research.fields import ANSWER, Field
-from fleet.research.outcome import Status, row_status
+from fleet.research.answers.citations import Retrieved, check_answer, feedback
+from fleet.research.answers.evidence import in_provider_block
+from fleet.research.answers.fields import ANSWER, Field
+from fleet.research.answers.outcome import Status, row_status
 from tests.research.samples import pdf
 
 TEXT = "About\nAcme has 112 staff and 2.5 million users.\nIt\u2019s an illegal\n   monopoly since 1999.\n"

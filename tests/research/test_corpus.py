@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from fleet.research.corpus import Corpus
-from fleet.research.evidence import joined
+from fleet.research.answers.evidence import joined
+from fleet.research.search.corpus import Corpus
 from tests.research.samples import PICTURE, docx, pdf
 
 
@@ -96,7 +96,8 @@ def test_an_update_reads_only_what_changed(tmp_path):
 def test_processes_that_update_at_once_index_each_file_once(tmp_path):
     folder = folder_of(tmp_path, {f"{number}.md": f"walrus {number}" for number in range(200)})
     program = (
-        "import sys, pathlib; from fleet.research.corpus import Corpus; corpus = Corpus(pathlib.Path(sys.argv[1]));"
+        "import sys, pathlib; from fleet.research.search.corpus import Corpus;"
+        "corpus = Corpus(pathlib.Path(sys.argv[1]));"
         "print(corpus.update().indexed, len(corpus.search('walrus', 1000)))"
     )
     processes = [subprocess.Popen([sys.executable, "-c", program, folder], stdout=subprocess.PIPE) for _ in range(3)]

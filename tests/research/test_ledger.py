@@ -1,9 +1,9 @@
 import pytest
 
 from fleet.core.errors import FleetError
-from fleet.research.corpus import Corpus
-from fleet.research.ledger import Ledger
-from fleet.research.outcome import Outcome, Status
+from fleet.research.answers.outcome import Outcome, Status
+from fleet.research.ledger.ledger import Ledger
+from fleet.research.search.corpus import Corpus
 from tests.research.sheets import finish, outcome_of, sheet_of
 
 

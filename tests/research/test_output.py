@@ -5,9 +5,9 @@ import json
 import openpyxl
 import pytest
 
-from fleet.research.fields import Field
-from fleet.research.outcome import Outcome, Status, Value
-from fleet.research.output import write_table
+from fleet.research.answers.fields import Field
+from fleet.research.answers.outcome import Outcome, Status, Value
+from fleet.research.tables.output import write_table
 from tests.research.sheets import finish, outcome_of, sheet_of
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "  =A1", "\t=A1", "{=A1}", "<r>&</r>"]

@@ -7,7 +7,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-from fleet.research.outcome import Outcome, Run, Status
+from fleet.research.answers.outcome import Outcome, Run, Status
 from fleet.research.report import write_report
 from tests.research.sheets import finish, outcome_of, sheet_of
 

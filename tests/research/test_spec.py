@@ -3,10 +3,10 @@ import json
 import pytest
 
 from fleet.core.errors import FleetError
-from fleet.research.answer_form import filled, schema, typed
-from fleet.research.fields import Field
+from fleet.research.answers.answer_form import filled, schema, typed
+from fleet.research.answers.fields import Field
 from fleet.research.spec import load_spec
-from fleet.research.template import Template
+from fleet.research.tables.template import Template
 
 
 def test_a_template_takes_any_column_name_and_never_reads_a_cell_as_a_template():

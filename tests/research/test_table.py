@@ -4,7 +4,7 @@ import pytest
 import xlsxwriter
 
 from fleet.core.errors import FleetError
-from fleet.research.table import open_table
+from fleet.research.tables.table import open_table
 
 CLEAN = 'id,question\n007,Who owns Café Nestlé?\n008,"What, if anything,\nis ""new""?"\n'
 ROWS = [["007", "Who owns Café Nestlé?"], ["008", 'What, if anything,\nis "new"?']]

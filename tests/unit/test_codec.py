@@ -4,12 +4,12 @@ import pytest
 
 from fleet import FleetError, Limits
 from fleet.core import codec
-from fleet.core.history import Said, ToolResult
+from fleet.core.history import InputMessage, ToolResult
 from fleet.core.records import JobSpec, Record
 
 
 def test_fields_that_a_newer_release_added_are_ignored():
-    entries = [Said("user", "hello", 1), ToolResult("call", "done", "fine", 1, 2, [])]
+    entries = [InputMessage("user", "hello", 1), ToolResult("call", "done", "fine", 1, 2, [])]
     newer = [[*values, "new"] for values in codec.unpack(codec.pack_entries(entries))]
     assert codec.unpack_entries(codec.pack(newer)) == entries
 
@@ -24,7 +24,7 @@ def test_fields_that_a_newer_release_added_are_ignored():
 
 
 def test_a_block_with_a_key_that_is_not_text_comes_back():
-    entries = [Said("user", [{"type": "chart", "points": {1: 2}}], 1)]
+    entries = [InputMessage("user", [{"type": "chart", "points": {1: 2}}], 1)]
     assert codec.unpack_entries(codec.pack_entries(entries)) == entries
 
 

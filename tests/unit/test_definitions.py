@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from fleet import Agent, FileStore, Message, Reporter, State, ToolContext, agent_tool, subagent_tools, tool, web_search
 from fleet.channels import register
+from fleet.engine.addresses import App
 from fleet.permissions import DecideByHuman, DenyByName, Permission
-from fleet.runtime.addresses import App
 from fleet.testing import FakeModel, tool_call
 
 

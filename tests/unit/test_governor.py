@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from fleet.core.quota import Quota
-from fleet.runtime.money.governor import Governor
+from fleet.limits.governor import Governor
 
 
 class SkippingSelector(selectors.SelectSelector):

@@ -1,6 +1,6 @@
 import asyncio
 
-from fleet.runtime.slots import Slots
+from fleet.engine.slots import Slots
 
 
 def test_runs_that_come_back_from_a_wait_leave_the_slots_that_are_kept_back():

@@ -1,0 +1,1 @@
+"""Everything that touches Celery's or kombu's internals."""

@@ -1,0 +1,1 @@
+"""What submits jobs, follows them and removes them."""

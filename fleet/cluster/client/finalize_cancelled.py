@@ -1,0 +1,34 @@
+"""Ending a cancelled job's runs when no worker is left to. None of them does any more work, so it takes no app."""
+
+from __future__ import annotations
+
+import asyncio
+from types import ModuleType
+
+from fleet.cluster.celery.messages import message_for
+from fleet.core.records import new_id
+from fleet.engine.addresses import App
+from fleet.engine.runner import Runner
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import RedisStore
+
+_SLOTS = 1000
+
+
+async def wind_down(url: str, job_id: str) -> None:
+    """Runs that a live worker holds are left to it."""
+    name = new_id()
+    store = RedisStore(Link(url, name), message_for)
+    runner = Runner(store, _SLOTS, app=App(ModuleType("none")))
+    try:
+        # A run may wait in memory for children whose messages come later, so rounds overlap.
+        await store.link.call("recall", job_id)  # what this takes from dead workers is sent only as it returns
+        while (ids := await store.link.call("recall", job_id)) or runner.tasks:
+            for id in ids:
+                runner.spawn(runner.advance(id.decode()))
+            done, _ = await asyncio.wait(runner.tasks, timeout=0.1)
+            await asyncio.gather(*done)
+            runner.finished_elsewhere(None)
+        await store.link.call("retire", name, False)
+    finally:
+        await store.link.close()

@@ -1,0 +1,223 @@
+"""`Job`: a handle on stored work. Any number of processes can hold one, and none of them needs to stay."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.cluster.client.waiting import until
+from fleet.core import codec
+from fleet.core.errors import FleetError, JobPaused, NotFound, RunCancelled
+from fleet.core.history import RunStatus
+from fleet.core.limits import cap
+from fleet.core.messages import Message
+from fleet.core.records import item_id
+from fleet.core.reporting import Reporter, error_of
+from fleet.core.state import State
+from fleet.core.stopped import shortfall
+from fleet.event_loop import anywhere, blocking, on_loop, wait_for
+from fleet.stores.files import FileStore
+from fleet.stores.redis.store import Damaged
+
+if TYPE_CHECKING:
+    from fleet.cluster.client.cluster import Cluster
+    from fleet.engine.approvals import Approval
+
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Item:
+    """One input of a batch and what became of it. It has no State if it never started."""
+
+    index: int
+    input: str
+    ok: bool
+    output: Any
+    error: str | None
+    state: State | None
+    status: RunStatus
+
+
+class Job:
+    def __init__(self, cluster: Cluster, id: str, output: Any = None, reporter: Reporter | None = None) -> None:
+        self.cluster, self.id = cluster, id
+        self._link, self._output, self._reporter = cluster.store.link, output, reporter
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    @anywhere
+    async def aprogress(self) -> Progress:
+        """Counts, usage and the cause of a pause."""
+        (reply,) = await self._link.call("jobs", [self.id])
+        if not reply:
+            raise NotFound(f"There is no job {self.id!r} on this cluster. `fleet jobs` lists the ones that there are.")
+        return Progress.from_reply(reply)
+
+    async def astatus(self) -> JobStatus:
+        return (await self.aprogress()).status
+
+    async def acancel(self, reason: str = "the job was cancelled") -> None:
+        """Stop every run for good. Usage and finished results are kept."""
+        await self.cluster.acancel(self.id, reason)
+
+    @anywhere
+    async def apause(self, cause: str = "It was paused by hand.") -> None:
+        """Let calls in flight finish, and start no more until `resume`."""
+        await self.cluster.store.pause(self.id, cause)
+
+    @anywhere
+    async def aresume(self, budget: float | None = None, *, detach: bool = False) -> None:
+        """Go on after a pause. `budget` is the new cap for the whole job, not an addition to it."""
+        if await self.astatus() == JobStatus.CANCELLED:
+            raise FleetError(f"Job {self.id} was cancelled, which is final. Submit it again.")
+        if detach:
+            await self._link.call("mark_job", self.id, {"detached": True})
+        await self._link.call("resume", self.id, None if budget is None else cap(budget) or True)
+
+    @anywhere
+    async def aresult(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> State:
+        """Wait for the root run's State. Raises RunFailed, RunCancelled, JobPaused or TimeoutError.
+
+        Meanwhile `reporter`, or else the submitted agent's own, is told of the whole tree from its beginning.
+        """
+
+        async def look(progress: Progress, settled: bool) -> State | None:
+            if progress.spec.batch:
+                raise FleetError(f"Job {self.id} is a batch. Read it with results().")
+            if not (progress.items_finished or settled):
+                return None
+            state = self._typed(await self.cluster.store.aload(self.id))
+            if error := error_of(state):
+                raise error
+            if state.status.finished:
+                return state
+            if progress.status == JobStatus.PAUSED:
+                raise self._paused(progress, state)
+            raise RunCancelled(f"{state.name} was cancelled: {progress.message}", state)
+
+        async with self._watched(reporter):
+            return await until(self, look, timeout)
+
+    @anywhere
+    async def await_end(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> Progress:
+        """Wait until every run has finished, those in the background too. Raises JobPaused or TimeoutError."""
+
+        async def look(progress: Progress, settled: bool) -> Progress | None:
+            if settled and progress.status == JobStatus.PAUSED:
+                raise self._paused(progress)
+            return progress if progress.ended or settled else None
+
+        async with self._watched(reporter):
+            return await until(self, look, timeout)
+
+    @anywhere
+    async def aarchive(self, folder: str | os.PathLike[str]) -> int:
+        """Move a batch's finished items to files, even while it runs, and count their runs. `results` reads on."""
+        from fleet.cluster.client.prune import Archiver
+
+        return await Archiver(self.cluster, self.id, folder).move_finished()
+
+    @anywhere
+    async def aload(self, id: str) -> State:
+        """The State of any of this job's runs, from the cluster or from the job's archive."""
+        try:
+            state = await self.cluster.store.aload(id)
+        except NotFound:
+            if not (archive := (await self.aprogress()).archive):
+                raise
+            return await FileStore(archive).aload(id)
+        state.source = self
+        return state
+
+    async def aapprovals(self) -> list[Approval]:
+        """This job's calls that wait for a person."""
+        return await self.cluster.aapprovals(self.id)
+
+    approvals = blocking(aapprovals)
+    archive = blocking(aarchive)
+    load = blocking(aload)
+    progress = blocking(aprogress)
+    status = blocking(astatus)
+    cancel = blocking(acancel)
+    pause = blocking(apause)
+    resume = blocking(aresume)
+    result = blocking(aresult)
+    wait_end = blocking(await_end)
+
+    def results(self, timeout: float | None = None, *, wait: bool = True) -> Iterator[Item]:
+        """Each item in input order, as soon as it has finished. `timeout` is for the whole iteration.
+
+        Without `wait`, every item is given as it stands now.
+        """
+        index, deadline = 0, timeout and time.monotonic() + timeout
+        while page := wait_for(self._page(index, wait, deadline and deadline - time.monotonic())):
+            yield from page
+            index += len(page)
+
+    async def aresults(self, timeout: float | None = None, *, wait: bool = True) -> AsyncIterator[Item]:
+        index, deadline = 0, timeout and time.monotonic() + timeout
+        while page := await on_loop(self._page(index, wait, deadline and deadline - time.monotonic())):
+            for item in page:
+                yield item
+            index += len(page)
+
+    async def _page(self, first: int, wait: bool, timeout: float | None) -> list[Item]:
+        async def look(progress: Progress, settled: bool) -> list[Item] | None:
+            as_they_stand = not wait or (progress.status == JobStatus.CANCELLED and (settled or bool(progress.ended)))
+            items = await self._items(progress, first, as_they_stand)
+            if items or as_they_stand or (first == progress.items and not progress.loading):
+                return items
+            if settled:
+                raise self._paused(progress)
+            return None
+
+        return await until(self, look, timeout)
+
+    async def _items(self, progress: Progress, first: int, as_they_stand: bool) -> list[Item]:
+        started = range(first, min(first + _PAGE, progress.items_started))
+        if not started and as_they_stand:
+            inputs = await self._link.call("peek_items", self.id, first, _PAGE)
+            if not inputs and first < progress.items:  # it has started since
+                return await self._items(await self.aprogress(), first, as_they_stand)
+            cancelled = progress.status == JobStatus.CANCELLED
+            error, status = ("It was cancelled before it started.", "cancelled") if cancelled else (None, "queued")
+            return [
+                Item(first + i, codec.unpack(packed)[0], False, None, error, None, RunStatus(status))
+                for i, packed in enumerate(inputs)
+            ]
+        ids = [item_id(self.id, index) if progress.spec.batch else self.id for index in started]
+        loaded = await self._link.call("load", ids, not as_they_stand)
+        return [await self._item(*each) for each in zip(started, ids, loaded, strict=False)]
+
+    async def _item(self, index: int, id: str, contents: list[Any] | None) -> Item:
+        try:
+            state = self._typed(self.cluster.store.state_from(contents) if contents else await self.aload(id))
+        except Damaged as damage:
+            return Item(index, "", False, None, str(damage), None, RunStatus.FAILED)
+        error = (state.error or shortfall(state.name, state.stop)) if state.stop else None
+        prompt = Message(**state.transcript[0]).text
+        return Item(index, prompt, state.status == RunStatus.DONE, state.answer, error, state, state.status)
+
+    def _watched(self, reporter: Reporter | None) -> contextlib.AbstractAsyncContextManager[None]:
+        if (reporter := reporter or self._reporter) is None:
+            return contextlib.nullcontext()
+        from fleet.cluster.client.watch import watching
+
+        return watching(self, reporter)
+
+    def _typed(self, state: State) -> State:
+        state.output = self._output
+        state.source = state.source if isinstance(state.source, FileStore) else self
+        return state
+
+    def _paused(self, progress: Progress, state: State | None = None) -> JobPaused:
+        keyword, option = ("budget=DOLLARS", " --budget DOLLARS") if progress.at_budget else ("", "")
+        fix = f"Go on with job.resume({keyword}), or `fleet resume {self.id}{option}`."
+        return JobPaused(f"{progress.message} {fix}", state)

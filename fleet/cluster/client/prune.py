@@ -1,0 +1,163 @@
+"""Taking finished work out of Redis, and saving it in files first if asked.
+
+A tree goes only once all of it has finished. Its files are on the disk before anything is deleted, and children are
+deleted before their parents, so whatever an interruption leaves behind can be found and pruned again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.core.errors import FleetError
+from fleet.core.records import item_id
+from fleet.core.state import State
+from fleet.stores.files import FileStore
+
+if TYPE_CHECKING:
+    from fleet.cluster.client.cluster import Cluster
+
+Folder = str | os.PathLike[str]
+
+_TREES_AT_ONCE, _STATES_AT_ONCE = 200, 200
+_WRITERS = 16  # syncs that overlap share one flush of the disk
+
+
+@dataclass
+class Pruned:
+    jobs: list[str] = field(default_factory=list)  # the ones that are gone
+    runs: int = 0  # those of unfinished batches included
+
+
+class Archiver:
+    """Moves one job's finished trees to `folder`, or to the job's earlier archive. With neither, they are deleted."""
+
+    def __init__(self, cluster: Cluster, job_id: str, folder: Folder | None) -> None:
+        self._cluster, self._store, self._job_id = cluster, cluster.store, job_id
+        self._files = None if folder is None else FileStore(Path(folder).expanduser().resolve())
+        self._seen = 0  # items
+        self._unfinished: list[str] = []
+
+    @property
+    def done(self) -> bool:
+        """False while a tree is left. Even in a job that has ended, one may be owed the bill of a provider's batch."""
+        return not self._unfinished
+
+    async def move_finished(self) -> int:
+        """How many runs left Redis. It can be called again and again, and looks at no item twice once it has gone."""
+        job = await (await self._cluster.ajob(self._job_id)).aprogress()
+        if not job.spec.batch:
+            raise FleetError(f"Job {job.spec.id} is no batch. When it has finished, use cluster.prune(archive=...).")
+        return await self.move(job)
+
+    async def move(self, job: Progress) -> int:
+        files = _archive_for(job, self._files)
+        started = range(self._seen, job.items_started)
+        roots = self._unfinished + [item_id(self._job_id, i) if job.spec.batch else self._job_id for i in started]
+        moved, unfinished = 0, []
+        for first in range(0, len(roots), _TREES_AT_ONCE):
+            page = roots[first : first + _TREES_AT_ONCE]
+            trees = await self._finished_trees(page)
+            unfinished += [root for root in page if root not in trees]
+            ids = [id for tree in trees.values() for id in reversed(tree)]
+            if files and ids:
+                await self._copy(ids, files)
+                await self._store.link.call("mark_job", self._job_id, {"archive": str(files.path)})
+            await self._store.each("forget_runs", ids)
+            moved += len(ids)
+        self._seen, self._unfinished = job.items_started, unfinished
+        return moved
+
+    async def _copy(self, ids: Sequence[str], files: FileStore) -> None:
+        for first in range(0, len(ids), _STATES_AT_ONCE):
+            states = await self._store.states(ids[first : first + _STATES_AT_ONCE])
+            await asyncio.to_thread(_save, files, [state for state in states if state])
+
+    async def _finished_trees(self, roots: Sequence[str]) -> dict[str, list[str]]:
+        """The runs that each still has in Redis, level by level."""
+        trees: dict[str, list[str]] = {root: [] for root in roots}
+        level = {root: root for root in roots}
+        while level:
+            replies, below = await self._store.each("at_rest", list(level)), {}
+            for (id, root), children in zip(level.items(), replies, strict=True):
+                if children is False:
+                    trees.pop(root, None)
+                elif children is not True and root in trees:
+                    trees[root].append(id)
+                    below.update({child.decode(): root for child in children})
+            level = below
+        return trees
+
+
+def _archive_for(job: Progress, asked: FileStore | None) -> FileStore | None:
+    if job.archive and asked and str(asked.path) != job.archive:
+        raise FleetError(f"Part of job {job.spec.id} is archived in {job.archive}. Use that folder for the rest too.")
+    return FileStore(job.archive) if job.archive else asked
+
+
+def _save(files: FileStore, states: Sequence[State]) -> None:
+    try:
+        files.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with concurrent.futures.ThreadPoolExecutor(_WRITERS) as writers:
+            list(writers.map(functools.partial(files.save, sync=True), states))
+        folder = os.open(files.path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise FleetError(
+            f"Cannot write the archive {files.path}: {error.strerror}. What is not in it is still in Redis."
+        ) from None
+
+
+async def prunable(cluster: Cluster, ids: Sequence[str], archiving: bool, older_than: float) -> list[Progress]:
+    """Jobs that ended `older_than` seconds ago or are ending after a cancel and, when archiving, running batches."""
+    jobs = [await (await cluster.ajob(id)).aprogress() for id in dict.fromkeys(ids)] if ids else await cluster.ajobs()
+    chosen = []
+    for job in jobs:
+        if job.ended is not None or job.status == JobStatus.CANCELLED:
+            old_enough = job.ended is None or job.now - job.ended >= older_than
+            chosen += [job] if old_enough and (ids or not job.uncollected) else []
+        elif archiving and job.spec.batch:
+            chosen += [job] if ids or not older_than else []
+        elif ids:
+            fix = ", or archive its finished items" if job.spec.batch else ""
+            raise FleetError(f"Job {job.spec.id} has not finished. Wait for it or cancel it{fix}.")
+    return chosen
+
+
+async def _ended(cluster: Cluster, job: Progress) -> Progress:
+    """A cancelled job ends when workers have closed its runs, and it may have none."""
+    served = {queue for worker in await cluster.aworkers() for queue in worker.queues}
+    if not served.issuperset(job.queues or [job.spec.queue]):
+        from fleet.cluster.client.finalize_cancelled import (
+            wind_down,  # it brings the runner, which pruning seldom needs
+        )
+
+        await wind_down(cluster.url, job.spec.id)
+    return await (await cluster.ajob(job.spec.id)).await_end()
+
+
+async def prune(cluster: Cluster, ids: Sequence[str], archive: Folder | None, older_than: float) -> Pruned:
+    if isinstance(ids, str):
+        ids = [ids]
+    pruned = Pruned()
+    for job in await prunable(cluster, ids, archive is not None, older_than):
+        if job.status == JobStatus.CANCELLED and job.ended is None:
+            job = await _ended(cluster, job)
+            if older_than or job.ended is None:
+                continue
+        archiver = Archiver(cluster, job.spec.id, archive)
+        pruned.runs += await archiver.move(job)
+        if job.ended is not None and archiver.done and await cluster.store.link.call("forget_job", job.spec.id):
+            await cluster.store.link.call("forget_runs", [job.spec.id])  # a batch's own span may still be owed
+            pruned.jobs.append(job.spec.id)
+    return pruned

@@ -1,0 +1,121 @@
+"""Storing a new job, and a batch's inputs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from fleet.cluster.client.address_lookup import root_step
+from fleet.cluster.client.intake import root_of
+from fleet.cluster.client.progress import MEMORY_NOTICE
+from fleet.core import codec
+from fleet.core.errors import FleetError
+from fleet.core.history import now
+from fleet.core.limits import Limits
+from fleet.core.messages import Json
+from fleet.core.records import DEFAULT_QUEUE, JobSpec, checked_id, digest, new_id
+from fleet.core.results import as_plain
+from fleet.core.state import State
+from fleet.engine.definition import Definition, checked_limits
+from fleet.notifications.registry import checked_origin
+from fleet.stores.base import Child
+from fleet.stores.redis.store import RedisStore
+from fleet.telemetry.tracing import Origin
+
+if TYPE_CHECKING:
+    from fleet.cluster.client.cluster import Cluster
+
+log = logging.getLogger("fleet")
+
+_LARGEST_META = 16_384
+
+
+class JobOptions(TypedDict, total=False):
+    id: str  # submitting again with the same id gives the same job
+    priority: int  # above zero goes before other jobs, and below zero after them
+    window: int  # how many items of a batch may be open at once
+    detach: bool  # an embedded cluster stays up until the job has ended
+    economy: bool  # send turns through the provider's batch API, at half the price
+    economy_deadline: float  # seconds from now, after which turns go to live calls
+    origin: Json | str  # where results marked "origin" are delivered
+    meta: Json  # a few facts of your own, kept with the job
+
+
+async def job_spec(
+    cluster: Cluster,
+    agent: Definition | str,
+    limits: Limits | None,
+    batch: bool,
+    trace: Origin,
+    **options: Unpack[JobOptions],
+) -> JobSpec:
+    if limit := options.keys() & Limits.__annotations__.keys():
+        raise TypeError(f"{min(limit)} is a limit. Pass limits=Limits({min(limit)}=...).")
+    if unknown := options.keys() - JobOptions.__annotations__.keys():
+        raise TypeError(f"There is no job option {min(unknown)!r}. They are {', '.join(JobOptions.__annotations__)}.")
+    if not isinstance(agent, Definition | str):
+        raise TypeError(f"Submit an Agent or its name, not {agent!r}.")
+    if options.get("window", 1) < 1:
+        raise ValueError(f"window must be at least 1, not {options['window']}.")
+    if (deadline := options.get("economy_deadline")) is not None and not deadline > 0:
+        raise ValueError(f"economy_deadline must be a number of seconds above zero, not {deadline}.")
+    checked_limits(limits)
+    workers = [worker for worker in await cluster.aworkers() if cluster.home in (None, *worker.queues)]
+    step = root_step(agent, workers)
+    # Each app of an embedded cluster has a queue of its own.
+    homes = [q for worker in workers if step[1][0] in worker.agents for q in worker.queues if q.startswith("fleet.")]
+    shared = any(DEFAULT_QUEUE in worker.queues for worker in workers)
+    home = cluster.home or (homes[0] if homes and not shared else DEFAULT_QUEUE)
+    job = JobSpec(checked_id(options["id"]) if "id" in options else new_id(), step[1][-1], [step], limits or Limits())
+    job.batch, job.created, job.home, job.queue, job.app = batch, now(), home, home, cluster.app
+    job.trace_id, job.parent_span_id, job.sampled = trace
+    job.priority, job.window = int(options.get("priority", 0)), options.get("window", job.window)
+    job.economy_deadline, job.detached = options.get("economy_deadline"), options.get("detach", False)
+    job.economy = options.get("economy", job.economy_deadline is not None)
+    job.origin, job.meta = checked_origin(options.get("origin")), as_plain(options.get("meta", {}))
+    if len(codec.pack(job.meta)) > _LARGEST_META:
+        raise ValueError(f"meta may take {_LARGEST_META:,} bytes at most. Keep larger things elsewhere.")
+    if isinstance(agent, Definition):
+        job.name, job.queue = agent.name or job.name, agent.queue or home
+        job.limits = await asyncio.to_thread(agent.job_limits, limits or (None if batch else agent.limits))
+    return job
+
+
+async def make_job(store: RedisStore, job: JobSpec, start: State | None) -> None:
+    """`start` is what a single job's root begins with."""
+    root = None
+    if start:
+        if start.calls:
+            raise ValueError(f"Run {start.id} has open tool calls. Resume its own job, or continue it with `run`.")
+        job.request, state = digest(start.transcript), root_of(job, start.history)
+        state.spend = start.spend
+        root = store.new_run(Child(state))
+        if start.setup and start.is_signed:
+            root["setup"], root["first_setup"] = start.setup.digest, start.setup.packed
+    cell = {"id": job.id, "batch": job.batch, "priority": job.priority, "window": job.window, "economy": job.economy}
+    cell |= {"queue": job.queue, "max_runs": job.limits.max_runs, "cap": job.limits.job_cap}
+    reply = await when_there_is_room(store, "make_job", cell, codec.pack_job(job), root)
+    if reply == b"evicts":
+        raise FleetError(
+            f"Redis at {store.link.url} evicts keys when it is full, which would lose work. "
+            "Set its maxmemory-policy to noeviction."
+        )
+    stored = codec.unpack_job(reply[0]) if isinstance(reply, list) else None
+    if reply != b"made" and not (stored and _asks(stored) == _asks(job)):
+        raise FleetError(f"The id {job.id!r} belongs to other work on this cluster. Choose another, or prune that job.")
+
+
+def _asks(job: JobSpec) -> object:
+    _, path, arguments = job.address[0]
+    return path, None if isinstance(arguments, list) else arguments, job.batch, job.request  # see root_step
+
+
+async def when_there_is_room(store: RedisStore, *request: Any) -> Any:
+    warned = False
+    while (reply := await store.link.call(*request)) == b"full":
+        if not warned:
+            log.warning("%s Waiting.", MEMORY_NOTICE)
+        warned = True
+        await asyncio.sleep(0.25)
+    return reply

@@ -1,0 +1,102 @@
+"""Waiting for a job: woken by its signals, patient with outages, and never silent about why nothing happens."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.core.errors import NoWorker
+from fleet.stores.base import Unreachable
+
+if TYPE_CHECKING:
+    from fleet.cluster.client.job import Job
+
+log = logging.getLogger("fleet")
+T = TypeVar("T")
+
+_ONE_LOOK_SECONDS = 2  # even with a timeout of 0, a finished job is read
+_SETTLE_SECONDS = 5  # given to calls in flight after a pause or a cancel, so that the figures are final
+
+
+async def until(job: Job, look: Callable[[Progress, bool], Awaitable[T | None]], timeout: float | None) -> T:
+    """Call `look` whenever the job may have changed. It is told whether a pause or a cancel has settled."""
+    link = job.cluster.store.link
+    news, vigil = asyncio.Event(), _Vigil(job)
+
+    def hear(_: bytes | None) -> None:
+        news.set()
+
+    await link.subscribe(f"job:{job.id}", hear)
+    try:
+        async with asyncio.timeout(None if timeout is None else max(timeout, _ONE_LOOK_SECONDS)) as deadline:
+            while True:
+                news.clear()
+                halted = False
+                with contextlib.suppress(Unreachable):  # the link has said so, and the job may outlast it
+                    progress = await job.aprogress()
+                    halted = progress.status in (JobStatus.PAUSED, JobStatus.CANCELLED)
+                    if (found := await look(progress, vigil.has_settled(progress))) is not None:
+                        return found
+                    await vigil.look_around(progress)
+                if timeout is not None:
+                    deadline.reschedule(asyncio.get_running_loop().time() + timeout - vigil.age)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0.1 if halted else 1):  # 3.11's wait_for can swallow a cancellation
+                        await news.wait()
+    except TimeoutError:
+        raise TimeoutError(f"Job {job.id} has not finished in time. It goes on, and can be awaited again.") from None
+    finally:
+        await link.unsubscribe(f"job:{job.id}", hear)
+
+
+class _Vigil:
+    """What someone who waits for a job notices over time."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._began = self._served = self._checked = time.monotonic()
+        self._halted: float | None = None
+        self._said: str | None = None
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._began
+
+    def has_settled(self, progress: Progress) -> bool:
+        if progress.status not in (JobStatus.PAUSED, JobStatus.CANCELLED):
+            self._halted = None
+            return False
+        self._halted = self._halted or time.monotonic()
+        busy = progress.runs_open if progress.status == JobStatus.CANCELLED else progress.runs_working
+        return not busy or time.monotonic() - self._halted > _SETTLE_SECONDS
+
+    async def look_around(self, progress: Progress) -> None:
+        """A job that has never started is not waited for without a worker. One that has may be between workers."""
+        now, cluster = time.monotonic(), self._job.cluster
+        if now - self._checked < 1 or self._halted:
+            return
+        self._checked = now
+        workers = await cluster.aworkers()
+        unserved = set(progress.queues or ([] if workers else [progress.spec.queue]))
+        unserved -= {queue for worker in workers for queue in worker.queues}
+        notice = progress.message
+        if not unserved:
+            self._served = now
+        elif now - self._served > cluster.worker_wait:
+            queue = min(unserved)
+            notice = (
+                f"No live worker serves the queue {queue!r} at {cluster.store.link.url}, so job {self._job.id} waits. "
+                f"Start one with `fleet worker APP --queues {queue}`."
+            )
+            if progress.status == JobStatus.QUEUED:
+                raise NoWorker(notice)
+        if not (notice or progress.runs_working or progress.runs_queued) and await self._job.aapprovals():
+            notice = f"Job {self._job.id} waits for approvals. `fleet approvals` lists them."
+        if notice and notice != self._said:
+            log.warning("%s", notice)
+        self._said = notice

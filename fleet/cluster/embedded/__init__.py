@@ -1,0 +1,1 @@
+"""A real Redis and real workers on this machine, with no set-up."""

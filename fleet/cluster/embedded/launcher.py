@@ -1,0 +1,101 @@
+"""One process's share in the embedded cluster: its use of the Redis, and the workers that it started."""
+
+from __future__ import annotations
+
+import fcntl
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from fleet.cluster.embedded.server import Server, lock
+from fleet.core.errors import FleetError
+from fleet.core.records import DEFAULT_QUEUE
+
+CLIENTS_LOCK = "clients.lock"
+READY, STAYING = "ready", "staying"
+
+
+def locate(app: str | os.PathLike[str] | ModuleType) -> str:
+    """An app as a later process can load it from anywhere: a file, or the name of a module in a package."""
+    if isinstance(app, ModuleType):
+        return app.__name__ if app.__package__ else str(Path(app.__file__ or "").resolve())
+    if not isinstance(app, str | os.PathLike):
+        raise TypeError(f"The app is the module that defines your agents, or its file such as __file__, not {app!r}.")
+    spec = os.fspath(app)
+    if spec == "__main__":
+        return locate(sys.modules[spec])
+    if spec.endswith(".py") or "/" in spec:
+        return str(Path(spec).resolve()) if Path(spec).exists() else spec
+    found = importlib.util.find_spec(spec) if spec.isidentifier() else None
+    return found.origin if found and found.origin and not found.submodule_search_locations else spec
+
+
+def home_queue(app: str) -> str:
+    """Several apps may share the Redis, and each one's workers must get only its own runs."""
+    return f"{DEFAULT_QUEUE}.{Path(app).stem if app.endswith('.py') else app}"
+
+
+class Embedded:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        if os.environ.get("FLEET_LOADING_APP") == str(os.getpid()):
+            raise FleetError(
+                "The app starts a cluster when it is imported, so each worker would start more workers. "
+                'Put that code under `if __name__ == "__main__":`.'
+            )
+        self.server = Server(directory)
+        self.url, self.directory = self.server.url, self.server.directory
+        self._present = lock(self.directory / CLIENTS_LOCK, fcntl.LOCK_SH)
+        self._crews: list[subprocess.Popen[str]] = []
+
+    def start_workers(
+        self, app: str | os.PathLike[str] | ModuleType, count: int, concurrency: int, queues: Sequence[str] = ()
+    ) -> tuple[str, str]:
+        """Return the app's location and its queue, once every worker is taking work."""
+        if count < 0 or concurrency < 1:
+            raise ValueError(f"workers must be 0 or more and concurrency 1 or more, not {count} and {concurrency}.")
+        located = locate(app)
+        home = home_queue(located)
+        if not count:
+            return located, home
+        orders = {"app": located, "directory": str(self.directory), "count": count, "concurrency": concurrency}
+        env = {**os.environ, "PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)}
+        with open(self.directory / "workers.log", "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+            crew = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-m",
+                    "fleet.cluster.embedded.supervisor",
+                    json.dumps({**orders, "queues": [home, *queues]}),
+                ],
+                stdin=subprocess.PIPE,  # its end tells the crew that this process has gone, however it went
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=env,
+                text=True,
+                start_new_session=True,  # Ctrl+C is for this process to act on
+            )
+        self._crews.append(crew)
+        assert crew.stdout
+        if (said := crew.stdout.readline().strip()) != READY:
+            raise FleetError(said or f"The workers did not start. See {self.directory / 'workers.log'}.")
+        return located, home
+
+    def close(self) -> None:
+        if self._present:
+            self._present.close()
+        for crew in self._crews:
+            assert crew.stdin and crew.stdout
+            crew.stdin.close()
+            with crew.stdout:
+                staying = crew.stdout.readline().strip() == STAYING
+            if staying:
+                threading.Thread(target=crew.wait, daemon=True).start()
+            else:
+                crew.wait()
+        self.server.leave()

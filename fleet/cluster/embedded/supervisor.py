@@ -1,0 +1,143 @@
+"""The process that looks after one user's embedded workers.
+
+It restarts any that die, and Redis too. When its owner has gone, it stays only while there is work that was meant
+to outlive the owner, or that someone else is waiting for. Then it drains the workers and leaves.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.embedded.launcher import CLIENTS_LOCK, READY, STAYING
+from fleet.cluster.embedded.server import Server, is_locked
+from fleet.core.errors import FleetError
+from fleet.core.records import new_id
+from fleet.event_loop import wait_for
+from fleet.notifications.outbox import unsent
+
+GRACE_SECONDS = 5
+
+
+class Supervisor:
+    def __init__(self, app: str, directory: str, count: int, concurrency: int, queues: list[str]) -> None:
+        self._orders = {"app": app, "concurrency": concurrency, "queues": queues}
+        self._home, self._count = queues[0], count
+        self._workers: dict[str, subprocess.Popen[bytes]] = {}
+        self._errors = os.pipe()
+        self._told_to_stop = False
+        self._leaving = threading.Event()
+        # In a thread of its own, since anything else that the crew does may be waiting for Redis.
+        self._minder = threading.Thread(target=self._keep_redis_running, daemon=True)
+        self._server = Server(directory)
+        for _ in range(count):
+            self._start_worker()
+        self._cluster = Cluster(self._server.url)
+
+    def _start_worker(self) -> None:
+        id = new_id()
+        orders = {**self._orders, "url": self._server.url, "id": id, "errors": self._errors[1]}
+        command = [
+            sys.executable,
+            "-m",
+            "fleet.cluster.embedded.worker_main",
+            json.dumps({**orders, "grace": GRACE_SECONDS}),
+        ]
+        self._workers[id] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, pass_fds=[self._errors[1]])
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_term)
+        self._minder.start()
+        try:
+            self._wait_until_ready()
+            _say(READY)
+            while not self._told_to_stop and not select.select([sys.stdin], [], [], 0.25)[0]:
+                self._mend()
+            if not self._told_to_stop and self._has_work():
+                _say(STAYING)
+                while not self._told_to_stop and self._has_work():
+                    time.sleep(0.25)
+                    self._mend()
+        except FleetError as error:
+            _say(" ".join(str(error).split()))
+        finally:
+            self._stop()
+
+    def _on_term(self, *details: Any) -> None:
+        self._told_to_stop = True
+
+    def _wait_until_ready(self) -> None:
+        while not self._workers.keys() <= {worker.id for worker in self._cluster.workers()}:
+            died = any(process.poll() is not None for process in self._workers.values())
+            if readable := select.select([self._errors[0], sys.stdin], [], [], 0.02)[0]:
+                said = os.read(self._errors[0], 65536) if self._errors[0] in readable else b""
+                raise FleetError(said.decode(errors="replace").partition("\0")[0])
+            if died:
+                raise FleetError(f"A worker died as it started. See {self._server.directory / 'workers.log'}.")
+
+    def _keep_redis_running(self) -> None:
+        while not self._leaving.wait(0.25):
+            try:
+                self._server.ensure_running()
+            except FleetError as error:  # a full disk, say, which may pass
+                print(error, file=sys.stderr, flush=True)
+                self._leaving.wait(5)
+            except FileNotFoundError:  # the directory has been deleted
+                self._told_to_stop = True
+
+    def _mend(self) -> None:
+        for id, process in list(self._workers.items()):
+            if process.poll() is not None:
+                del self._workers[id]
+                with contextlib.suppress(FleetError):  # then its lease runs out instead
+                    wait_for(self._retire(id))
+                self._start_worker()
+        if select.select([self._errors[0]], [], [], 0)[0]:  # the app no longer loads; the log says why
+            os.read(self._errors[0], 65536)
+            time.sleep(2)
+
+    async def _retire(self, worker_id: str) -> None:
+        """It is known to be dead, so its runs need not wait for its lease to end."""
+        await self._cluster.store.link.call("retire", worker_id, True)
+
+    def _has_work(self) -> bool:
+        watched = is_locked(self._server.directory / CLIENTS_LOCK)
+        if watched and any(self._home in w.queues and w.id not in self._workers for w in self._cluster.workers()):
+            watched = False  # whoever is there has workers of their own
+        jobs = [job for job in self._cluster.jobs(only_open=True) if job.spec.home == self._home]
+        going = [job for job in jobs if job.status != "paused" and (job.runs_open or job.items > job.items_started)]
+        if any(watched or job.detached or job.runs_in_background for job in going):
+            return True
+        # Looked at last, since a result to deliver is stored with the commit that ends its run.
+        return bool(wait_for(unsent(self._cluster.store, self._home)))
+
+    def _stop(self) -> None:
+        for process in self._workers.values():
+            process.terminate()
+        for process in self._workers.values():
+            try:
+                process.wait(GRACE_SECONDS + 10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+        self._leaving.set()
+        self._minder.join()
+        self._cluster.close()
+        self._server.leave()
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, f"{line}\n".encode())
+
+
+if __name__ == "__main__":
+    Supervisor(**json.loads(sys.argv[1])).run()

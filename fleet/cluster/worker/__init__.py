@@ -1,0 +1,1 @@
+"""A worker process: its heartbeat, health, metrics and logs."""

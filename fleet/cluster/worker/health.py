@@ -1,0 +1,103 @@
+"""A worker's HTTP port: /healthz, /readyz and /metrics. It has its own threads, so it can report a stuck loop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import threading
+import time
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from fleet.cluster.worker.metrics import Metrics
+from fleet.cluster.worker.worker import Worker
+from fleet.core.errors import FleetError
+
+_TICK_SECONDS = 0.25
+_STUCK_AFTER = 5  # leases
+
+
+class _Pulse:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._due = loop, time.monotonic()
+        loop.call_soon_threadsafe(self._tick)
+
+    def _tick(self) -> None:
+        self._due = time.monotonic() + _TICK_SECONDS
+        self._loop.call_later(_TICK_SECONDS, self._tick)
+
+    def lag(self) -> float:
+        return max(time.monotonic() - self._due, 0)
+
+
+class Health:
+    """Each check gives what is wrong, or None."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self.runs, self._keeper = _Pulse(worker.loop), _Pulse(worker.heartbeat.loop)
+
+    def dead(self) -> str | None:
+        """Only what a restart would cure. A stuck worker still renews its leases, so nothing else frees its runs."""
+        return self._blocked(_STUCK_AFTER * self._worker.lease)
+
+    def unready(self) -> str | None:
+        worker = self._worker
+        if worker.runner.draining:
+            return "It is draining."
+        if not worker.ready:
+            return "It is starting."
+        if (silence := time.monotonic() - worker.heartbeat.last_beat) > worker.lease:
+            return f"Redis has not answered for {silence:.0f} s."
+        return self._blocked(worker.lease)
+
+    def _blocked(self, seconds: float) -> str | None:
+        lag = max(self.runs.lag(), self._keeper.lag())
+        return f"An event loop has been blocked for {lag:.0f} s." if lag > seconds else None
+
+
+def serve(worker: Worker, host: str, port: int) -> None:
+    health = Health(worker)
+    metrics = Metrics(worker, health.runs.lag)
+    worker.runner.observers.append(metrics)
+    checks = {"/healthz": health.dead, "/readyz": health.unready}
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._answer(HTTPStatus.OK, metrics.text())
+            elif path not in checks:
+                self._answer(HTTPStatus.NOT_FOUND, b"There are /healthz, /readyz and /metrics.\n")
+            elif problem := checks[path]():
+                self._answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{problem}\n".encode())
+            else:
+                self._answer(HTTPStatus.OK, b"ok\n")
+
+        def _answer(self, status: HTTPStatus, body: bytes) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            logging.getLogger("fleet").warning("A probe or scrape was not answered.", exc_info=True)
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise FleetError(f"Cannot listen on {host}:{port}: {error.strerror}. Give --http another address.") from None
+    threading.Thread(target=server.serve_forever, name="fleet-http", daemon=True).start()

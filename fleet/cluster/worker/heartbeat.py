@@ -1,0 +1,103 @@
+"""What keeps a worker's leases and hears of cancellations.
+
+It has a thread and a connection of its own, so a tool that blocks the runs' event loop loses no lease.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from fleet.cluster.celery.messages import message_for
+from fleet.cluster.celery.transport import leave_old_master
+from fleet.core import codec
+from fleet.core.errors import NotFound
+from fleet.engine.finalize import overdue
+from fleet.event_loop import start_loop
+from fleet.stores.base import CancelRequest
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import RedisStore, unpack_halt
+
+if TYPE_CHECKING:
+    from fleet.cluster.worker.worker import Worker
+
+log = logging.getLogger("fleet")
+
+_AUDIT_EVERY = 5  # beats
+
+
+class Heartbeat:
+    def __init__(self, worker: Worker) -> None:
+        self.loop = start_loop("fleet-keeper")
+        self.store = RedisStore(Link(worker.url, worker.id), message_for, worker.lease)
+        self.store.link.on_master = leave_old_master
+        self.last_beat = 0.0  # time.monotonic()
+        self.counts: Counter[str] = Counter()  # what this worker's sweeps have recovered and sent again
+        self._worker = worker
+        worker.runner.stale_after = worker.lease / 2
+        self._beating: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        link = self.store.link
+        await link.subscribe("halts", self._on_halt)
+        await link.subscribe(f"worker:{self._worker.id}", self._on_finished)
+        await self._beat()
+        self._beating = asyncio.create_task(self._keep_beating())
+
+    async def stop(self) -> None:
+        if self._beating:
+            self._beating.cancel()
+        await self.store.link.call("retire", self._worker.id, False)
+
+    def revoke(self, run_id: str) -> None:
+        asyncio.run_coroutine_threadsafe(self._halt(CancelRequest(run_id, "it was revoked")), self.loop)
+
+    async def _halt(self, halt: CancelRequest) -> None:
+        with contextlib.suppress(NotFound):
+            await self.store.halt(halt)
+
+    def _on_halt(self, packed: bytes | None) -> None:
+        worker = self._worker
+        if packed is None:
+            worker.soon(worker.recheck_halts)
+            return
+        halt = unpack_halt(packed)
+        # The loop may be far behind. This much is seen at once, by the check before each request.
+        worker.runner.forewarn(halt)
+        worker.loop.call_soon_threadsafe(worker.runner.interrupt, halt)
+
+    def _on_finished(self, run_id: bytes | None) -> None:
+        self._worker.loop.call_soon_threadsafe(
+            self._worker.runner.finished_elsewhere, run_id.decode() if run_id else None
+        )
+
+    async def _keep_beating(self) -> None:
+        beats, period = 0, min(self._worker.lease / 8, 1.0)
+        while True:
+            await asyncio.sleep(period)
+            try:
+                beats, before = beats + 1, self.last_beat
+                await self._beat()
+                if beats % _AUDIT_EVERY == 0 or self.last_beat - before > 2 * period:
+                    self._worker.soon(self._worker.audit)
+            except Exception:
+                log.exception("A heartbeat failed. Trying again.")
+
+    async def _beat(self) -> None:
+        worker = self._worker
+        report = codec.unpack(await self.store.link.call("beat", worker.info, self.store.lease_ms))
+        self.last_beat = time.monotonic()
+        self.counts.update(recovered=report["recovered"], resent=report["resent"])
+        if report["recovered"] or report["resent"]:
+            log.warning("Took back %(recovered)d runs from lost workers and sent %(resent)d messages again.", report)
+        for job_id in report["hungry"]:
+            worker.loop.call_soon_threadsafe(worker.feed, job_id)
+        if report["owed"] and worker.spans:
+            worker.spans.owe(report["owed"])
+        elif report["owed"]:
+            await self.store.link.call("spans_sent", report["owed"])
+        await asyncio.gather(*(self._halt(overdue(run_id)) for run_id in report["overdue"]))

@@ -1,0 +1,93 @@
+"""A worker's spans on their way out.
+
+Finishing a run also records that its spans are owed, until the collector has them. So if the worker dies first,
+another reads the State and exports them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+
+from fleet.cluster.client.progress import Progress
+from fleet.core import codec
+from fleet.core.records import JobSpec
+from fleet.core.state import State
+from fleet.engine.run import Run
+from fleet.event_loop import wait_for
+from fleet.stores.redis.store import RedisStore
+from fleet.telemetry.sender import MOST_WAITING, Sender
+from fleet.telemetry.span_export import Spans
+from fleet.telemetry.spans import Span, batch_span
+from fleet.telemetry.tracing import is_sampled
+
+Owed = tuple[State, JobSpec] | str
+"""A finished run, or just the id of one or of a finished batch."""
+
+_STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are read again
+
+
+class SpanQueue:
+    def __init__(self, spans: Spans, store: RedisStore, loop: asyncio.AbstractEventLoop) -> None:
+        self._spans, self._store, self._loop = spans, store, loop
+        self._sender = Sender[Owed](self._export, lambda batch: wait_for(self._acknowledge(batch), loop))
+        self._turned_away: set[str] = set()
+
+    @property
+    def dropped(self) -> int:
+        """Runs whose spans were given up."""
+        return self._sender.dropped
+
+    def finishing(self, run: Run) -> None:
+        run.step.traced = len(self._sender) < MOST_WAITING
+        if not run.step.traced:
+            self._sender.dropped += 1
+            self._turned_away.add(run.lease.token)
+
+    def left(self, run: Run) -> None:
+        if run.lease.token in self._turned_away:
+            self._turned_away.remove(run.lease.token)
+        elif run.finished:
+            self._sender.add([(run.state, run.job) if len(self._sender) < _STATES_IN_MEMORY else run.state.id])
+            if run.verdict.job_ended and run.job.batch:
+                self._sender.add([run.job.id])
+
+    def owe(self, ids: Iterable[str]) -> None:
+        self._sender.add(ids)
+
+    def close(self, seconds: float) -> None:
+        self._sender.flush(seconds)
+
+    def _export(self, batch: list[Owed]) -> bool:
+        runs = [each for each in batch if not isinstance(each, str)]
+        spans: list[Span] = []
+        if parents := [state for state, _ in runs if state.child_ids]:
+            wait_for(self._update_spend(parents), self._loop)
+        if ids := [each for each in batch if isinstance(each, str)]:
+            states, jobs = wait_for(self._read(ids), self._loop)
+            runs += [(state, jobs[state.record.job].spec) for state in states if state.record.job in jobs]
+            spans += [
+                _batch_span(job) for id in ids if (job := jobs.get(id)) and job.spec.batch and is_sampled(job.spec)
+            ]
+        return self._spans.send(spans + [span for state, job in runs for span in self._spans.of(state, job)])
+
+    async def _update_spend(self, states: list[State]) -> None:
+        """A held State knows only what its subtree had spent when it was claimed."""
+        for state, node in zip(states, await self._store.each("nodes", [each.id for each in states]), strict=True):
+            if node:
+                state.spend = dict(codec.unpack(node)[0].get("spend", {}))
+
+    async def _read(self, ids: list[str]) -> tuple[list[State], dict[str, Progress]]:
+        """Whatever has been pruned since is left out."""
+        states = list(filter(None, await self._store.states(ids)))
+        job_ids = {state.record.job for state in states} | (set(ids) - {state.id for state in states})
+        jobs = map(Progress.from_reply, filter(None, await self._store.each("jobs", list(job_ids))))
+        return states, {job.spec.id: job for job in jobs}
+
+    async def _acknowledge(self, batch: list[Owed]) -> None:
+        await self._store.link.call("spans_sent", [each if isinstance(each, str) else each[0].id for each in batch])
+
+
+def _batch_span(job: Progress) -> Span:
+    ended = int((job.ended or job.now) * 1e6)
+    return batch_span(job.spec, str(job.status), job.items, job.items_failed, job.usage, ended)

@@ -1,0 +1,199 @@
+"""A worker process: Celery's consumer on the main thread, runs on one event loop, and the keeper on another."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import importlib.metadata
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, NoReturn
+
+from celery import bootsteps
+from celery.worker import state as worker_state
+
+from fleet.cluster.celery.app import worker_app
+from fleet.cluster.celery.messages import message_for
+from fleet.cluster.celery.pool import AsyncioPool
+from fleet.cluster.client.intake import admit_items
+from fleet.cluster.worker.heartbeat import Heartbeat
+from fleet.cluster.worker.span_queue import SpanQueue
+from fleet.core import codec
+from fleet.core.errors import FleetError
+from fleet.core.records import DEFAULT_QUEUE, new_id
+from fleet.engine.addresses import App
+from fleet.engine.gc_tuning import collect_seldom
+from fleet.engine.runner import Runner
+from fleet.event_loop import start_loop, wait_for
+from fleet.notifications.outbox import Deliveries
+from fleet.provider_batches.collector import collect
+from fleet.stores.base import Lease
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
+from fleet.telemetry.span_export import Spans
+
+log = logging.getLogger("fleet")
+
+CONCURRENCY = 500
+GRACE_SECONDS = 60.0
+
+
+class _AttachPool(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Runs each time the consumer has connected."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
+
+    def start(self, consumer: Any) -> None:
+        consumer.pool.attach(consumer)
+
+
+class Worker:
+    def __init__(
+        self,
+        app: App,
+        url: str,
+        *,
+        concurrency: int = CONCURRENCY,
+        queues: Sequence[str] = (DEFAULT_QUEUE,),
+        grace: float = GRACE_SECONDS,
+        id: str | None = None,
+    ) -> None:
+        if concurrency < 1 or not queues:
+            raise FleetError(f"A worker needs a concurrency of at least 1 and a queue, not {concurrency} and {queues}.")
+        self.app, self.url, self.queues, self.grace = app, url, list(queues), grace
+        self.id = id or new_id()
+        self.name = f"fleet-{self.id[-6:]}@{socket.gethostname()}"
+        self.lease = float(os.environ.get("FLEET_LEASE_SECONDS", LEASE_SECONDS))
+        self.ready = False
+        self.loop = start_loop("fleet-runs")
+        self.store = RedisStore(Link(url, self.id), message_for, self.lease)
+        self.store.loop = self.loop
+        self.runner = Runner(self.store, concurrency, app=app, name=self.name, queues=self.queues)
+        self.runner.on_hungry = self.feed
+        self.heartbeat = Heartbeat(self)
+        spans = Spans.if_wanted()
+        self.spans = SpanQueue(spans, self.heartbeat.store, self.heartbeat.loop) if spans else None
+        self.deliveries = Deliveries(self.runner, self.lease)
+        self.runner.observers += filter(None, [self.spans, self.deliveries])
+        self._feeding: set[str] = set()
+        self.info = codec.pack(
+            {
+                "id": self.id,
+                "name": self.name,
+                "pid": os.getpid(),
+                "version": importlib.metadata.version("fleet-agents"),
+                "app": app.module.__name__,
+                "agents": dict.fromkeys(app.factories, "") | {n: a.fingerprint for n, a in app.agents.items()},
+                "queues": self.queues,
+                "concurrency": concurrency,
+            }
+        )
+
+    def run(self, before_exit: Callable[[], None] = lambda: None) -> NoReturn:
+        """Work until SIGTERM or SIGINT, then drain and end the process. Call it on the main thread."""
+        self._before_exit = before_exit
+        wait_for(self.audit(), self.loop)  # an unreachable Redis is an error now, and only an outage later
+        _raise_open_file_limit()
+        for agent in self.app.paths:
+            agent.model.prepare()
+        celery = worker_app(self.url)
+        celery.fleet_worker = self
+        celery.steps["consumer"].add(_AttachPool)
+        celery.set_current()
+        controller = celery.WorkController(
+            hostname=self.name,
+            pool_cls=AsyncioPool,
+            concurrency=self.runner.slots.size,
+            queues=self.queues,
+            without_mingle=True,  # both only share the revoked ids and clocks, which Redis holds here
+            without_gossip=True,
+            ready_callback=self._on_ready,
+        )
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.soon(self._drain))
+        controller.start()
+        self._exit(int(controller.exitcode or 0))
+
+    def _on_ready(self, consumer: Any) -> None:
+        if not self.ready:
+            wait_for(self.heartbeat.start(), self.heartbeat.loop)
+            self.soon(lambda: collect(self.runner, self.store))
+            self.soon(self.deliveries.serve)
+            # What is loaded by now stays. Without this, each collection would walk all of it again.
+            gc.freeze()
+            collect_seldom(self)
+            self.ready = True
+            log.info("%s serves %s on %s.", self.name, ", ".join(self.app.names), ", ".join(self.queues))
+
+    def soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Do this on the runs' loop, from any thread."""
+        self.loop.call_soon_threadsafe(lambda: self.runner.spawn(work()))
+
+    def feed(self, job_id: str) -> None:
+        if job_id not in self._feeding:
+            self._feeding.add(job_id)
+            self.runner.spawn(admit_items(self.store, job_id)).add_done_callback(lambda _: self._feeding.remove(job_id))
+
+    async def audit(self) -> None:
+        """Make what Redis says this worker holds agree with what it does hold. They part if Redis loses writes."""
+        mine = list(self.runner.held.values())
+        flat = [each.decode() for each in await self.store.link.call("held")]
+        stored = {Lease(*pair) for pair in zip(flat[::2], flat[1::2], strict=True)}
+        for run in mine:
+            if run.lease not in stored:
+                run.abandon()
+        await asyncio.gather(*(self.store.release(lease) for lease in stored if lease.token not in self.runner.leases))
+
+    async def recheck_halts(self) -> None:
+        """After signals may have been missed."""
+        runs = list(self.runner.held.values())
+        for run, halt in zip(runs, await self.store.halts([run.state.id for run in runs]), strict=True):
+            if halt:
+                run.interrupt(halt)
+
+    async def _drain(self) -> None:
+        runner = self.runner
+        if runner.draining:  # a second signal means now
+            self.grace = 0
+            return
+        runner.draining, began = True, time.monotonic()
+        log.info("Draining: %d runs have %g s to finish their steps.", len(runner.held), self.grace)
+        while runner.leases and time.monotonic() - began < self.grace + 3:
+            for run in list(runner.held.values()):
+                if (run.between_steps and not run.resident) or time.monotonic() - began >= self.grace:
+                    run.abandon()
+            await asyncio.sleep(0.02)
+        if self.spans:
+            await asyncio.to_thread(self.spans.close, 3)
+        with contextlib.suppress(TimeoutError):  # if Redis is away, the lease runs out instead
+            async with asyncio.timeout(3):
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.heartbeat.stop(), self.heartbeat.loop))
+        await asyncio.sleep(0.25)  # one more tick of the hub, for the last task events
+        worker_state.should_stop = 0
+        threading.Timer(3, self._exit, [0]).start()  # Celery cannot say goodbye to a Redis that is away
+
+    def _exit(self, code: int) -> NoReturn:
+        """Python's own exit would wait for every tool's thread, however long that takes."""
+        try:
+            self._before_exit()
+            logging.shutdown()
+            sys.stdout.flush()
+        finally:
+            os._exit(code)
+
+
+def _raise_open_file_limit() -> None:
+    """Each request in flight is a socket."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (2**20, 65_536, 10_240):  # macOS reports no hard limit, yet refuses the larger ones
+        with contextlib.suppress(ValueError, OSError):
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))

@@ -1,0 +1,148 @@
+"""Asking a person whether a call may run: at once if the run has a Human, or else through a stored request."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import functools
+import inspect
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet.core import codec
+from fleet.core.errors import FleetError, NoHumanError, NotFound
+from fleet.core.history import ASKED, DECIDED, SILENT, Note, now
+from fleet.core.messages import Json, Setup, ToolCall
+from fleet.core.permissions import Allowed, DecideByHuman, Denied, decide
+from fleet.core.records import digest
+from fleet.core.reporting import Human
+from fleet.core.results import as_text
+from fleet.core.tools import ProviderTool, Tool
+from fleet.engine.run import Run
+from fleet.stores.base import RunStore
+
+log = logging.getLogger("fleet")
+
+TABLE = "approvals"
+# People take their time. In the loop's own few threads they would hold up its name look-ups.
+_threads = concurrent.futures.ThreadPoolExecutor(max_workers=1_000_000, thread_name_prefix="fleet-human")
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A call that waits for a decision. Its id covers the run, the call and the exact arguments."""
+
+    id: str
+    job_id: str
+    run_id: str
+    agent: str
+    tool: str
+    args: Json
+    asked_at: float
+
+
+async def prepare(run: Run) -> None:
+    """Before the first request of a run that has rules above it, or a reporter of its own."""
+    level, state = run.level, run.state
+    if level.silent and run.runner.distributed and SILENT not in state.notes:
+        run.note(SILENT, True)
+    unattended = any(isinstance(rule, DecideByHuman) and not rule.human for rule in run.agent.permissions)
+    if unattended and not level.human and not run.runner.distributed:
+        raise NoHumanError(f"{state.name} has DecideByHuman() but nobody to ask. Give it human=, or use a terminal.")
+    if level.ruled and state.setup:
+        await _withhold_provider_tools(run, state.setup)
+
+
+async def _withhold_provider_tools(run: Run, setup: Setup) -> None:
+    """The provider runs these without asking, so one that is not plainly allowed is never offered."""
+    state, theirs = run.state, [ProviderTool(spec) for spec in setup.tools if "type" in spec]
+    barred = [tool.name for tool in theirs if await decide(run.level.policies, tool, ToolCall(tool.name, {}, "")) != []]
+    if not barred:
+        return
+    reason = f"{state.name}'s permissions do not allow {', '.join(barred)} outright"
+    if state.is_signed:
+        raise FleetError(f"{reason}, but this conversation began with it and cannot be edited. Start a new one.")
+    _say_once(f"{reason}, so it is not offered.")
+    state.setup = run.step.setup = setup.with_tools([spec for spec in setup.tools if spec["name"] not in barred])
+
+
+@functools.lru_cache(maxsize=256)
+def _say_once(warning: str) -> None:
+    log.warning("%s", warning)
+
+
+async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | None:
+    """None means that a person has been asked and has not answered yet."""
+    state = run.state
+    humans = await decide(run.level.policies, tool, call)
+    if isinstance(humans, Denied):
+        return humans
+    if None in humans and not run.runner.distributed:
+        return Denied(f"{call.name} needs approval, and there is nobody to ask")
+    for number, human in enumerate(humans):
+        id = digest(state.id, state.record.created, state.turn, call.id, call.name, call.args, size=8)
+        id += f":{number}" if human else ""
+        if DECIDED + id not in state.notes:
+            if human is None:
+                _ask_operator(run, call, id)
+                return None
+            await _ask_human(run, call, id, human)
+        allowed, reason, stop = state.notes[DECIDED + id]
+        if not allowed:
+            return Denied(reason, stop)
+    return Allowed()
+
+
+def _ask_operator(run: Run, call: ToolCall, id: str) -> None:
+    if ASKED + id not in run.state.notes:
+        approval = Approval(id, run.job.id, run.state.id, run.state.name, call.name, call.args, now() / 1e6)
+        run.step.rows.append((TABLE, id, codec.pack(dataclasses.asdict(approval))))
+        run.note(ASKED + id, call.id)
+
+
+async def _ask_human(run: Run, call: ToolCall, id: str, human: Human) -> None:
+    run.note(ASKED + id, call.id)
+    await run.save()
+    question = f"Allow {run.state.name} to call {call.name} with {as_text(call.args)}?"
+    async with run.idle():
+        if inspect.iscoroutinefunction(human.ask):
+            answer = await human.ask(run.state, question, bool)
+        else:
+            answer = await asyncio.get_running_loop().run_in_executor(_threads, human.ask, run.state, question, bool)
+    yes = answer is True or (isinstance(answer, str) and answer.strip().lower() in ("y", "yes"))
+    run.note(DECIDED + id, [yes, "the person said no", False])
+
+
+def withdraw(run: Run) -> None:
+    """A run that ends leaves no question open."""
+    for key in run.state.notes:
+        if key.startswith(ASKED):
+            run.step.rows.append((TABLE, key.removeprefix(ASKED), None))
+
+
+async def pending(store: RunStore, job_id: str | None = None) -> list[Approval]:
+    """The calls that wait, oldest first."""
+    found = [Approval(**codec.unpack(packed)) for packed in (await store.rows(TABLE)).values()]
+    return sorted((each for each in found if job_id in (None, each.job_id)), key=lambda each: each.asked_at)
+
+
+async def answer(store: RunStore, approval: Approval, allowed: bool, reason: str = "", stop: bool = False) -> bool:
+    """False if someone else answered first."""
+    note = Note(DECIDED + approval.id, [allowed, reason or "the person said no", stop], now())
+    return await store.append(approval.run_id, note.key, note, [(TABLE, approval.id, None)])
+
+
+async def answer_all(
+    store: RunStore, which: Sequence[Approval | str], allowed: bool, reason: str = "", stop: bool = False
+) -> list[Approval]:
+    """Those that this decided. An id that is not waiting is a mistake, and then nothing is decided."""
+    waiting = {approval.id: approval for approval in await pending(store)}
+    if wrong := [each for each in which if not isinstance(each, Approval) and str(each) not in waiting]:
+        raise NotFound(f"No call waits for the approval {wrong[0]!r}. `fleet approvals` lists those that do.")
+    ids = dict.fromkeys(each.id if isinstance(each, Approval) else each for each in which)
+    chosen = [waiting[id] for id in ids if id in waiting]
+    first = await asyncio.gather(*(answer(store, approval, allowed, reason, stop) for approval in chosen))
+    return list(itertools.compress(chosen, first))

@@ -1,0 +1,186 @@
+"""Running a job in this process, with no server."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from fleet import event_loop as loop
+from fleet.core.errors import JobPaused, NotFound
+from fleet.core.history import Charge, Reply, RunStatus, now
+from fleet.core.limits import Limits
+from fleet.core.messages import Json
+from fleet.core.pauses import pause_message
+from fleet.core.records import JobSpec, Record
+from fleet.core.state import State, StateSource
+from fleet.core.tools import Assignment
+from fleet.core.usage import Spend, add_to
+from fleet.engine import background
+from fleet.engine import gc_tuning as garbage
+from fleet.engine.addresses import AgentScope
+from fleet.engine.definition import Definition
+from fleet.engine.runner import Runner
+from fleet.notifications.outbox import Deliveries
+from fleet.stores.base import CancelRequest
+from fleet.stores.memory import MemoryStore, MemoryTables
+from fleet.telemetry import tracing
+from fleet.telemetry.span_export import Spans
+
+SLOTS = 5000
+_running: set[State] = set()
+_lingering: dict[asyncio.Task[None], MemoryStore] = {}  # the event loop holds tasks only weakly
+
+
+async def run_here(
+    agent: Definition, state: State, limits: Limits | None, above: AgentScope, origin: Json | None
+) -> State:
+    """Advance `state` to its end. What is in the background, itself included, goes on afterwards on the same loop."""
+    if state in _running or background.is_running(state.id):
+        raise ValueError(f"Run {state.id} is running already. Give each run a State of its own.")
+    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits or agent.limits), created=now())
+    job.origin = origin
+    store = MemoryStore(job)
+    runner = Runner(store, SLOTS)
+    runner.tables, store.on_halt = MemoryTables(), runner.interrupt
+    store.on_large = lambda: garbage.collect_seldom(store)
+    runner.observers = [Deliveries(runner), *filter(None, [Spans.if_wanted()])]
+    _running.add(state)
+    try:
+        for child in await _take_in(store, state, _root_record(state, job, agent)):
+            background.start(runner, child, above.below(agent), None)
+        if state.setup is not agent.setup and not state.calls and not state.is_signed:
+            state.setup = None
+        if state.record.background:
+            background.start(runner, state, above, agent)
+        else:
+            await _wait_for_root(runner, store, runner.start_resident(state.id, above, agent))
+    finally:
+        _running.discard(state)
+        if all(task.done() for task in runner.tasks):
+            garbage.collect_as_before(store)
+        else:
+            _lingering[lingering := asyncio.create_task(_until_done(runner.tasks))] = store
+            lingering.add_done_callback(lambda _: garbage.collect_as_before(_lingering.pop(lingering)))
+    return state
+
+
+async def _wait_for_root(runner: Runner, store: MemoryStore, work: asyncio.Task[Any]) -> None:
+    job = store.job
+    try:
+        await asyncio.wait([work])
+        if isinstance(work.exception(), JobPaused):  # what is in the background must stop too, to go on with the rest
+            await _until_done(runner.residents.values())
+    except asyncio.CancelledError:
+        await store.halt(CancelRequest(job.id, "the caller cancelled it"))
+        await _until_done(runner.residents.values())
+        raise
+    try:
+        work.result()
+    except JobPaused:
+        message = pause_message(store.pause_cause or "", job.limits.job_cap, *store.spent)
+        raise JobPaused(f"{message} Pass this error's `state` to `run` to go on.", store.load(job.id)) from None
+
+
+async def _until_done(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """`tasks` is a live collection, which may grow meanwhile."""
+    while going := [task for task in tasks if not task.done()]:
+        await asyncio.wait(going)
+
+
+async def background_work(cancel: bool = False) -> None:
+    """Wait for the subagents and deliveries that outlived their jobs on this loop."""
+    while here := {t: store for t, store in _lingering.copy().items() if t.get_loop() is asyncio.get_running_loop()}:
+        for store in here.values() if cancel else ():
+            await store.halt(CancelRequest(store.job.id, "its process was interrupted"))
+        await asyncio.wait(here)
+
+
+def _finish_at_exit() -> None:
+    if _lingering:
+        loop.wait_for(background_work(cancel=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)))
+
+
+# Unlike atexit's, this hook runs while thread pools still take work, which sync tools need.
+threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
+
+
+def _root_record(state: State, job: JobSpec, agent: Definition) -> Record:
+    task = agent.assigned[1] if agent.assigned else Assignment(job.name, "")
+    record = dataclasses.replace(state.record, job=job.id, lineage=(), max_depth=job.limits.max_depth, resident=True)
+    record.name, record.address = job.name, [["here", job.name, task.arguments]]
+    record.background, record.deliver, record.origin = task.background, task.deliver, task.origin
+    # A run that was interrupted goes on in the same trace, and must find the same children.
+    if not (state.calls or (record.trace_id and state.turn > state.turns_before)):
+        record.created = job.created
+        record.trace_id, record.parent_span_id, record.sampled = tracing.origin()
+    return record
+
+
+def _moved(child: Record, parent: Record) -> Record:
+    lineage, max_depth = (*parent.lineage, parent.id), min(child.max_depth, parent.max_depth)
+    return dataclasses.replace(child, job=parent.job, lineage=lineage, max_depth=max_depth, resident=True)
+
+
+class _Sources:
+    """A continued State has children in this job, and others wherever it was before."""
+
+    def __init__(self, store: MemoryStore, earlier: StateSource | None) -> None:
+        before = earlier._sources if isinstance(earlier, _Sources) else [earlier] if earlier else []
+        self._sources: list[StateSource] = [store, *before]
+
+    def load(self, id: str) -> State:
+        for source in self._sources[:-1]:
+            with contextlib.suppress(NotFound):
+                return source.load(id)
+        return self._sources[-1].load(id)
+
+    async def aload(self, id: str) -> State:
+        for source in self._sources[:-1]:
+            with contextlib.suppress(NotFound):
+                return await source.aload(id)
+        return await self._sources[-1].aload(id)
+
+
+async def _take_in(store: MemoryStore, state: State, record: Record) -> list[State]:
+    """Add a run to the job, with the children that a pause or a crash left half way. Gives those in the background."""
+    earlier = state.source
+    state.record, state.source = record, _Sources(store, earlier)
+    if not record.lineage or not state.status.finished:
+        state.status = RunStatus.QUEUED
+    store.add(state)
+    if earlier is None:
+        state.delegated.clear()
+        return []
+    awaited = {id: call.id for call in state.pending for id in state.children_of(call.id)}
+    detached = [] if record.lineage else [id for id in state.background_ids if not background.is_running(id)]
+    taken = []
+    for id in dict.fromkeys([*awaited, *detached]):
+        try:
+            child = await earlier.aload(id)
+        except NotFound:  # it had not saved anything yet, so the call is simply made again
+            state.delegated.pop(awaited.get(id, ""), None)
+            continue
+        if id in awaited or (child.stop is None and child.record.address[0][0] == "here"):  # a cluster sees to its own
+            await _take_in(store, child, _moved(child.record, record))
+            taken.append(child)
+    if taken:
+        await _recount(state)
+    return [child for child in taken if child.record.background and child.stop is None]
+
+
+async def _recount(state: State) -> None:
+    """A saved run knows nothing of what its children spent after its own last step."""
+    total: Spend = {}
+    for entry in state.history:
+        if isinstance(entry, Reply | Charge):
+            add_to(total, entry.source, entry.tally)
+    for id in state.child_ids:
+        with contextlib.suppress(NotFound):  # it is kept in another store
+            for source, tally in (await state.achild(id)).spend.items():
+                add_to(total, source, tally)
+    state.spend |= {source: list(map(max, tally, state.spend.get(source, tally))) for source, tally in total.items()}

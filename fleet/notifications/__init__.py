@@ -1,0 +1,1 @@
+"""Telling channels and hooks how background subagents ended."""

@@ -1,0 +1,1 @@
+"""Economy mode: model turns that wait for a provider's batch API."""

@@ -1,0 +1,109 @@
+"""What counts as retrieved text: the corpus tools' results, fetched pages and the API's own citations.
+
+Nothing that a model wrote counts, so a quote cannot be laundered through a subagent's answer.
+"""
+
+import asyncio
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import orjson
+
+from fleet.core.history import Reply, ToolResult
+from fleet.core.state import State
+from fleet.research.answers.citations import Retrieved
+from fleet.research.documents.readers import Unreadable, extract
+from fleet.research.documents.text import clean
+from fleet.research.search.corpus import Hit
+
+
+async def tree_of(state: State) -> list[State]:
+    """A run and all the runs below it, each before its own children."""
+
+    async def below(child_id: str) -> list[State]:
+        return await tree_of(await state.achild(child_id))
+
+    return [state, *(run for tree in await asyncio.gather(*map(below, state.child_ids)) for run in tree)]
+
+
+def in_tree(tree: Sequence[State]) -> Iterator[Retrieved]:
+    for entry in (entry for state in tree for entry in state.history):
+        if isinstance(entry, ToolResult) and entry.call.name in ("search", "read") and entry.outcome == "done":
+            yield from in_tool_result(entry.content)
+        elif isinstance(entry, Reply):
+            for block in entry.blocks:
+                yield from in_provider_block(block)
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    found: bool = False
+    error: str = ""
+    query: str = ""
+    """For a search of the corpus that ran."""
+
+
+def searches(tree: Sequence[State]) -> Iterator[Search]:
+    """How each search of the corpus or the web went."""
+    for entry in (entry for state in tree for entry in state.history):
+        if isinstance(entry, ToolResult) and entry.call.name == "search":
+            if entry.outcome == "done":
+                yield Search(found=bool(in_tool_result(entry.content)), query=entry.call.args["query"])
+            else:
+                yield Search(error=entry.content)
+        elif isinstance(entry, Reply):
+            for result in (block["content"] for block in entry.blocks if block["type"] == "web_search_tool_result"):
+                yield Search(found=bool(result)) if isinstance(result, list) else Search(error=result["error_code"])
+
+
+def came_back_empty(tree: Sequence[State]) -> bool:
+    """Whether the agents looked and got nothing at all, so that any value was made up or remembered."""
+    found = [search.found for search in searches(tree)]
+    return bool(found) and not any(found) and not any(in_tree(tree))
+
+
+def tool_result(hits: Sequence[Hit], **notes: object) -> str:
+    """Passages as a model sees them. In JSON, a document's text cannot pose as another source's."""
+    passages = [
+        {"source": hit.source, "part": hit.part, "place": hit.passage.place, "text": hit.passage.text} for hit in hits
+    ]
+    return orjson.dumps({"passages": passages, **notes}).decode()
+
+
+def joined(hits: Sequence[Hit]) -> list[Hit]:
+    """Consecutive passages of one file as one text, so that a quote may cross them. Pages stay apart."""
+    merged: list[Hit] = []
+    for hit in hits:
+        this, last = hit.passage, merged[-1].passage if merged else None
+        if last and (this.unit != "page" or this.first == last.first):
+            merged[-1] = replace(merged[-1], passage=replace(last, last=this.last, text=last.text + this.text))
+        else:
+            merged.append(hit)
+    return merged
+
+
+def in_tool_result(text: str) -> list[Retrieved]:
+    return [Retrieved(item["source"], item["place"], item["text"]) for item in orjson.loads(text)["passages"]]
+
+
+def in_provider_block(block: Mapping[str, Any]) -> Iterator[Retrieved]:
+    """Search results themselves are encrypted, so of those only the parts that the API cites can be seen."""
+    if block.get("type") == "text":
+        for citation in block.get("citations") or ():
+            if citation.get("type") == "web_search_result_location":
+                yield Retrieved(citation["url"], "", clean(citation["cited_text"]))
+    elif block.get("type") == "web_fetch_tool_result" and block["content"].get("type") == "web_fetch_result":
+        url, source = block["content"]["url"], block["content"]["content"]["source"]
+        if source["type"] == "text":
+            text = clean(source["data"])
+            lines = text.count("\n") + 1
+            yield Retrieved(url, f"lines 1-{lines}", text)
+            return
+        try:
+            passages = extract(".pdf", base64.b64decode(source["data"])).passages
+        except Unreadable:
+            return
+        for hit in joined([Hit(url, 0, passage) for passage in passages]):
+            yield Retrieved(url, hit.passage.place, hit.passage.text)

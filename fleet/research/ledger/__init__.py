@@ -1,0 +1,1 @@
+"""The answers of earlier runs, and when they can be reused."""

@@ -1,0 +1,1 @@
+"""Reading the input table, and writing the output."""

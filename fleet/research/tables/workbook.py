@@ -1,0 +1,94 @@
+"""Reads XLSX sheets. A number keeps its format, which is where a postcode's leading zeros live."""
+
+import datetime
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.datetime import to_excel
+from openpyxl.utils.escape import unescape
+
+from fleet.core.errors import FleetError
+from fleet.research.tables.table import Formula, Row
+
+_DIGIT_PATTERN = re.compile(r"0[0\- ]*0")
+
+
+def sheets(path: Path) -> dict[str, Callable[[], Iterator[Row]]]:
+    """For each visible sheet, a function that reads it from the top."""
+    visible = (sheet for sheet in _open(path, results=False).worksheets if sheet.sheet_state == "visible")
+    return {sheet.title: partial(_rows, path, sheet) for sheet in visible}
+
+
+def _open(path: Path, results: bool) -> Any:
+    with _reading(path), warnings.catch_warnings():
+        # openpyxl warns about features it would drop on saving, and this workbook is never saved.
+        warnings.simplefilter("ignore")
+        book = openpyxl.load_workbook(path, read_only=True, data_only=results)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some exporters state a wrong size, which would cut the sheet short.
+    return book
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A damaged workbook surfaces as a zip, XML, key or value error.
+        raise FleetError(
+            f"{path} cannot be read as an XLSX workbook ({error}). Remove any password and save it again as XLSX."
+        ) from None
+
+
+def _cells(path: Path, sheet: Any) -> Iterator[list[tuple[Any, str]]]:
+    """Each row's values with their formats. openpyxl gives formulas or their results, so both take two readings."""
+    results = None
+    for number, cells in enumerate(sheet.iter_rows()):
+        values = [cell.value for cell in cells]
+        if any(cell.data_type == "f" for cell in cells):
+            results = results or enumerate(_open(path, results=True)[sheet.title].iter_rows())
+            values = list(map(_result, cells, next(row for at, row in results if at == number)))
+        yield [(value, cell.number_format) for value, cell in zip(values, cells, strict=True)]
+
+
+def _result(written: Any, calculated: Any) -> Any:
+    if written.data_type == "f" and calculated.data_type == "n" and calculated.value is None:
+        return Formula(getattr(written.value, "text", written.value))
+    return calculated.value
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+    with _reading(path):
+        for number, cells in enumerate(_cells(path, sheet), 1):
+            row = Row(number, [])
+            for column, (value, pattern) in enumerate(cells):
+                if isinstance(value, Formula | bool):
+                    row.cells.append(value)
+                elif value is None or isinstance(value, str):
+                    row.cells.append(unescape(value or ""))
+                else:
+                    row.cells.append(_shown(value, pattern))
+                    row.numbers[column] = (value if isinstance(value, int | float) else to_excel(value), pattern)
+            while row.cells and row.cells[-1] == "":
+                row.cells.pop()
+            yield row
+
+
+def _shown(value: Any, number_format: str) -> str:
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if not isinstance(value, int | float):
+        return str(value)
+    pattern = number_format.replace("\\", "")
+    if pattern.endswith("%"):
+        return f"{value * 100:.13g}%"
+    if value >= 0 and value == int(value) and _DIGIT_PATTERN.fullmatch(pattern):
+        digits = str(int(value)).zfill(pattern.count("0"))
+        if len(digits) == pattern.count("0"):
+            return pattern.replace("0", "{}").format(*digits)
+    return str(value) if isinstance(value, int) else f"{value:.15g}"

@@ -1,0 +1,248 @@
+"""The connection to Redis. All that a loop asks for in one tick travels as one script call, in order."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import hashlib
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any, NamedTuple
+
+import msgpack
+import redis.asyncio
+from redis import exceptions
+
+from fleet.core.errors import FleetError
+from fleet.stores.base import Unreachable
+from fleet.stores.redis.url import RedisUrl
+
+log = logging.getLogger("fleet")
+
+_FILES = ("keys", "tables", "space", "money", "queues", "runs", "reading", "jobs", "economy", "recovery", "main")
+_MOST_OPERATIONS, _FULL_BYTES = 128, 2**23  # Redis serves nobody else during a script
+_LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
+_QUIET_SECONDS = 3
+_MASTER_CHECK_SECONDS = 0.25
+_CLOSED = "This cluster has been closed. Use its jobs and States inside the `with` block."
+_PASSING = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
+
+
+@functools.cache
+def _script() -> tuple[str, str]:
+    folder = resources.files("fleet.stores.redis") / "lua"
+    source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in _FILES)
+    return source, hashlib.sha1(source.encode()).hexdigest()
+
+
+def _is_outage(error: Exception) -> bool:
+    down = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, exceptions.MasterDownError)
+    return isinstance(error, (*down, OSError)) or str(error).startswith(_PASSING)
+
+
+class _Operation(NamedTuple):
+    name: str
+    packed: bytes
+    parse: Callable[[Any], Any] | None
+    future: asyncio.Future[Any]
+
+
+class Link:
+    """Every operation is safe to repeat, so after an outage the unanswered ones are simply sent again."""
+
+    def __init__(self, url: str, worker: str = "", patience: float = float("inf")) -> None:
+        self.url = RedisUrl(url)
+        self.client: Any = self.url.client()
+        self.on_master: Callable[[tuple[str, int]], None] = lambda address: None  # each time Sentinel names it
+        self.down_since: float | None = None
+        self._worker, self._patience = worker, patience
+        self._channel = f"fleet:{self.url.db}:"  # channels, unlike keys, are shared by all of a server's databases
+        self._waiting: deque[_Operation] = deque()
+        self._sender: asyncio.Task[None] | None = None
+        self._connection: Any = None
+        self._has_connected = self._closed = False
+        self._listeners: dict[str, list[Callable[[bytes | None], None]]] = {}
+        self._pubsub: Any = None
+        self._reader: asyncio.Task[None] | None = None
+        self._master: tuple[str, int] | None = None  # as Sentinel last named it
+        self._follower: asyncio.Task[None] | None = None
+        self._subscribing = asyncio.Lock()
+        # Redis's msgpack predates the bin type, so text and bytes both travel as raw strings.
+        self._packer = msgpack.Packer(use_bin_type=False)
+
+    def call(self, *request: Any, parse: Callable[[Any], Any] | None = None) -> asyncio.Future[Any]:
+        """Queue an operation. It is applied even if the future is cancelled."""
+        if self._closed:
+            raise FleetError(_CLOSED)
+        packed = self._packer.pack(request)  # here, so that one which cannot be packed fails none of the others
+        if len(packed) > _LARGEST_OPERATION:
+            raise FleetError(f"Redis takes {_LARGEST_OPERATION >> 20} MiB in one write, not {len(packed) >> 20}.")
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Operation(request[0], packed, parse, future))
+        if self._sender is None:
+            self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())  # it is no one run's
+        return future
+
+    async def _send_all(self) -> None:
+        try:
+            while self._waiting:
+                batch = self._next_batch()
+                try:
+                    header = self._packer.pack_array_header(len(batch))
+                    replies = await self._send(b"".join([header, *(each.packed for each in batch)]))
+                except Exception as error:
+                    replies = [(False, error)] * len(batch)
+                except asyncio.CancelledError:
+                    self._waiting.extendleft(batch)  # for `close` to fail
+                    raise
+                for (name, _, parse, future), (ok, reply) in zip(batch, replies, strict=True):
+                    if future.done():
+                        continue
+                    try:
+                        if not ok:
+                            raise reply if isinstance(reply, Exception) else RuntimeError(f"{name}: {reply!r}")
+                        future.set_result(parse(reply) if parse else reply)
+                    except Exception as error:
+                        future.set_exception(error)
+        finally:
+            self._sender = None
+
+    def _next_batch(self) -> list[_Operation]:
+        batch: list[_Operation] = []
+        size = 0
+        while self._waiting and len(batch) < _MOST_OPERATIONS and size < _FULL_BYTES:
+            batch.append(self._waiting.popleft())
+            size += len(batch[-1].packed)
+        return batch
+
+    async def _send(self, operations: bytes) -> Any:
+        source, sha = _script()
+        command = ("EVALSHA", sha)
+        while True:
+            try:
+                self._connection = self._connection or await self.client.connection_pool.get_connection()
+                if self._is_astray(self._connection):
+                    raise exceptions.ConnectionError("Sentinel has named another master")
+                await self._connection.send_command(*command, 0, self._channel, self._worker, operations)
+                reply = await self._connection.read_response(disable_decoding=True)
+            except exceptions.NoScriptError:
+                command = ("EVAL", source)
+                continue
+            except (exceptions.RedisError, OSError) as error:
+                await self._outlast(error)
+                continue
+            if not self._has_connected and self.url.has_sentinels:
+                self._follower = asyncio.create_task(self._follow_master())
+            self._has_connected = True
+            if self.down_since is not None:
+                self.down_since = None
+                log.warning("Redis at %s is back.", self.url)
+            return msgpack.unpackb(reply, raw=True)
+
+    async def _outlast(self, error: Exception) -> None:
+        """Wait a moment before the next try, or raise if trying again is of no use."""
+        if not _is_outage(error):
+            raise FleetError(f"Redis at {self.url} refused Fleet's script: {error}. Fleet needs Redis 7 or later.")
+        if connection := self._connection:
+            self._connection = None
+            await connection.disconnect(nowait=True)
+            await self.client.connection_pool.release(connection)
+        if self.down_since is None and self._has_connected:
+            self.down_since = time.monotonic()
+            log.warning("Lost Redis at %s (%s). Trying again.", self.url, error)
+        loading = isinstance(error, exceptions.BusyLoadingError)
+        if not loading and (self.down_since is None or time.monotonic() - self.down_since > self._patience):
+            raise Unreachable(
+                f"Cannot reach Redis at {self.url}: {str(error).rstrip('.')}. "
+                "Check that it is running, and that --url or FLEET_URL is right."
+            )
+        await asyncio.sleep(0.2)
+
+    async def _follow_master(self) -> None:
+        """A master that is replaced while it is alive takes writes for some 10 s more, and then throws them away."""
+        pool = self.client.connection_pool
+        while True:
+            await asyncio.sleep(_MASTER_CHECK_SECONDS)
+            with _through_outages():
+                self._master = await pool.get_master_address()
+                self.on_master(self._master)
+                for connection in (self._connection, self._pubsub and self._pubsub.connection):
+                    if self._is_astray(connection):  # this ends a read that is under way
+                        await connection.disconnect(nowait=True)
+
+    def _is_astray(self, connection: Any) -> bool:
+        """If so, it must not be used again: redis-py would open it to the same address."""
+        return bool(self._master and connection and (connection.host, connection.port) != self._master)
+
+    async def subscribe(self, topic: str, listener: Callable[[bytes | None], None]) -> None:
+        """Call `listener` with each signal, and with None whenever some may have been missed."""
+        listeners = self._listeners.setdefault(self._channel + topic, [])
+        listeners.append(listener)
+        if self._reader is None:
+            self._reader = asyncio.create_task(self._read_signals())
+        elif len(listeners) == 1:
+            await self._change_subscription("subscribe", self._channel + topic)
+
+    async def unsubscribe(self, topic: str, listener: Callable[[bytes | None], None]) -> None:
+        listeners = self._listeners[self._channel + topic]
+        listeners.remove(listener)
+        if not listeners:
+            del self._listeners[self._channel + topic]
+            await self._change_subscription("unsubscribe", self._channel + topic)
+
+    async def _change_subscription(self, how: str, channel: str) -> None:
+        async with self._subscribing:
+            if self._pubsub:
+                with _through_outages():  # the reader subscribes afresh when it reconnects
+                    await getattr(self._pubsub, how)(channel)
+
+    async def _read_signals(self) -> None:
+        while True:
+            pubsub = self.client.pubsub()
+            try:
+                with _through_outages():
+                    async with self._subscribing:
+                        await pubsub.subscribe(self._channel, *self._listeners)
+                        self._pubsub = pubsub
+                    await self._listen(pubsub)
+            finally:
+                self._pubsub = None
+                with _through_outages():
+                    await pubsub.aclose()
+            await asyncio.sleep(0.2)
+
+    async def _listen(self, pubsub: Any) -> None:
+        """Return when a ping goes unanswered. A machine that has vanished closes no connection."""
+        pinged = False
+        while (message := await pubsub.get_message(timeout=_QUIET_SECONDS)) or not pinged:
+            if self._is_astray(pubsub.connection):
+                return
+            if pinged := message is None:
+                await pubsub.ping()
+            elif message["type"] in ("message", "subscribe"):
+                for listener in self._listeners.get(message["channel"].decode(), [])[:]:
+                    listener(message["data"] if message["type"] == "message" else None)
+
+    async def close(self) -> None:
+        self._closed = True
+        tasks = [task for task in (self._reader, self._sender, self._follower) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        for *_, future in self._waiting:
+            if not future.done():
+                future.set_exception(FleetError(_CLOSED))
+        await self.client.connection_pool.disconnect()
+        for sentinel in getattr(getattr(self.client.connection_pool, "sentinel_manager", None), "sentinels", ()):
+            await sentinel.aclose()
+
+
+@contextlib.contextmanager
+def _through_outages() -> Iterator[None]:
+    with contextlib.suppress(redis.RedisError, OSError):
+        yield
