@@ -1,15 +1,15 @@
 """The research agents. This module is the app that workers load."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from fleet.agent import Agent, agent_factory
 from fleet.core.limits import Limits
 from fleet.core.tools import web_fetch, web_search
+from fleet.research.answers.answer_tool import AnswerTool
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.offline import Offline
-from fleet.research.search.tools import MAX_TURNS, AnswerTool, cannot_see, corpus_tools
+from fleet.research.search.access import CorpusAccess
+from fleet.research.search.tools import MAX_TURNS, corpus_tools
 from fleet.tools.parallel import parallelize
 
 DEFAULT_MODEL = "claude-haiku-5-5"
@@ -64,11 +64,7 @@ def research(
     """The lead of one row. A new ``corpus_version`` makes each worker build it anew, and so update its index."""
     sources: list[Any] = []
     if corpus:
-        folder = Path(corpus)
-        # Checked here, where a worker first meets the job, so that no model call is paid for in vain.
-        if not (folder.is_dir() and os.access(folder, os.R_OK) and any(folder.iterdir())):
-            raise cannot_see(folder)
-        sources += corpus_tools(folder, exclude or ())
+        sources += corpus_tools(CorpusAccess(corpus, exclude or (), corpus_version))
     if web:
         sources += [web_search(max_uses=3), web_fetch(max_uses=2, max_content_tokens=8000)]
 

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from fleet.research.answers.evidence import joined
 from fleet.research.search.corpus import Corpus
 from tests.research.samples import PICTURE, docx, pdf
 
@@ -41,7 +40,7 @@ PAGE = "<script>walrus()</script>\n<nav>walrus</nav>\n<p>The <b>wal</b>rus\n nap
         ("a.txt", "The walrus naps at the café.".encode("utf-16"), "line 1", "The walrus naps at the café.\n"),
         ("a.py", "def walrus_nap(): ...", "line 1", "def walrus_nap(): ...\n"),
         ("a.HTML", PAGE, "HTML lines 3-4", "The walrus naps & eats.\n\n"),
-        ("a.pdf", pdf("Cover", "The walrus naps."), "page 2", "The walrus naps.\n"),
+        ("a.pdf", pdf("Cover", "The walrus naps."), "pages 1-2", "Cover\nThe walrus naps.\n"),
         ("a.docx", docx(WORD_BODY), "paragraphs 1-3", "Intro\nThe walrus naps.\ntusks | 2\n"),
         ("a.docx", STRICT, "paragraphs 1-2", "Intro\nWalrus naps, v4\n"),
     ],
@@ -50,7 +49,7 @@ PAGE = "<script>walrus()</script>\n<nav>walrus</nav>\n<p>The <b>wal</b>rus\n nap
 def test_each_format_is_found_with_its_place(tmp_path, name, content, place, text):
     corpus, _ = indexed(tmp_path, {name: content})
     [hit] = corpus.search("Where do walruses nap?")
-    assert (hit.source, hit.passage.place, hit.passage.text) == (name, place, text)
+    assert (hit.source, hit.place, hit.text) == (name, place, text)
 
 
 def test_files_that_cannot_be_read_are_listed_and_the_rest_is_searched(tmp_path):
@@ -80,7 +79,7 @@ def test_hidden_files_and_everything_outside_the_folder_stay_out(tmp_path):
     assert corpus.update().digests.keys() == {"a.md", "d.md"}
     assert corpus.search("secret") == []
     for name in ("../outside.md", str(tmp_path / "outside.md"), ".env", "b.md", "up/outside.md"):
-        assert corpus.read(name, 1, 5) == []
+        assert corpus.read(name) is None
 
 
 def test_an_update_reads_only_what_changed(tmp_path):
@@ -89,7 +88,7 @@ def test_an_update_reads_only_what_changed(tmp_path):
     (corpus.folder / "b.md").unlink()
     folder_of(tmp_path, {"a.md": "apricot", "d.md": "damson"})
     assert corpus.update().indexed == 2
-    found = {hit.passage.text.strip() for hit in corpus.search("apple apricot banana cherry damson")}
+    found = {hit.text.strip() for hit in corpus.search("apple apricot banana cherry damson")}
     assert found == {"apricot", "cherry", "damson"}
 
 
@@ -114,8 +113,7 @@ def test_rare_words_rank_first_and_a_query_is_never_syntax(tmp_path):
 
 def test_reading_every_part_gives_back_the_whole_file(tmp_path):
     text = "\n".join(f"line {number} " * (number % 7) * 40 for number in range(60))
-    corpus, _ = indexed(tmp_path, {"a.txt": text})
-    parts = corpus.read("a.txt", 1, 1000)
-    assert max(len(hit.passage.text) for hit in parts) <= 1401
-    [whole] = joined(parts)
-    assert (whole.passage.place, whole.passage.text) == ("lines 1-60", text + "\n")
+    corpus, contents = indexed(tmp_path, {"a.txt": text})
+    parts = [corpus.read("a.txt", part + 1) for part in range(contents.files["a.txt"].parts)]
+    assert "".join(part.text for part in parts) == corpus.document("a.txt").text == text + "\n"
+    assert corpus.document("a.txt").place(0, len(text)) == "lines 1-60"

@@ -6,7 +6,7 @@ Nothing that a model wrote counts, so a quote cannot be laundered through a suba
 import asyncio
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -14,9 +14,9 @@ import orjson
 from fleet.core.history import Reply, ToolResult
 from fleet.core.state import State
 from fleet.research.answers.citations import Retrieved
-from fleet.research.documents.readers import Unreadable, extract
+from fleet.research.documents.document import Unreadable
+from fleet.research.documents.readers import extract
 from fleet.research.documents.text import clean
-from fleet.research.search.corpus import Hit
 
 
 async def tree_of(state: State) -> list[State]:
@@ -64,26 +64,6 @@ def came_back_empty(tree: Sequence[State]) -> bool:
     return bool(found) and not any(found) and not any(in_tree(tree))
 
 
-def tool_result(hits: Sequence[Hit], **notes: object) -> str:
-    """Passages as a model sees them. In JSON, a document's text cannot pose as another source's."""
-    passages = [
-        {"source": hit.source, "part": hit.part, "place": hit.passage.place, "text": hit.passage.text} for hit in hits
-    ]
-    return orjson.dumps({"passages": passages, **notes}).decode()
-
-
-def joined(hits: Sequence[Hit]) -> list[Hit]:
-    """Consecutive passages of one file as one text, so that a quote may cross them. Pages stay apart."""
-    merged: list[Hit] = []
-    for hit in hits:
-        this, last = hit.passage, merged[-1].passage if merged else None
-        if last and (this.unit != "page" or this.first == last.first):
-            merged[-1] = replace(merged[-1], passage=replace(last, last=this.last, text=last.text + this.text))
-        else:
-            merged.append(hit)
-    return merged
-
-
 def in_tool_result(text: str) -> list[Retrieved]:
     return [Retrieved(item["source"], item["place"], item["text"]) for item in orjson.loads(text)["passages"]]
 
@@ -102,8 +82,8 @@ def in_provider_block(block: Mapping[str, Any]) -> Iterator[Retrieved]:
             yield Retrieved(url, f"lines 1-{lines}", text)
             return
         try:
-            passages = extract(".pdf", base64.b64decode(source["data"])).passages
+            document = extract(".pdf", base64.b64decode(source["data"]))
         except Unreadable:
             return
-        for hit in joined([Hit(url, 0, passage) for passage in passages]):
-            yield Retrieved(url, hit.passage.place, hit.passage.text)
+        for mark, end in zip(document.marks, [*(m.start for m in document.marks[1:]), None], strict=True):
+            yield Retrieved(url, document.place(mark.start), document.text[mark.start : end])

@@ -5,14 +5,13 @@ import re
 import threading
 import zipfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+from fleet.research.documents.document import Builder, Document, Unreadable
 from fleet.research.documents.text import clean, encoding_of
 
 MAX_TEXT_BYTES = 50 * 2**20
-_SHORT, _ENOUGH, _LONGEST = 200, 700, 1400
 _WORD_MARGINS = re.compile(r"word/(footnotes|endnotes|header\d*|footer\d*)\.xml")
 # PDFium must never be entered by two threads at once.
 _pdfium_lock = threading.Lock()
@@ -20,43 +19,20 @@ _pdfium_lock = threading.Lock()
 _Lines = Iterable[tuple[int, str]]
 
 
-class Unreadable(Exception):
-    """The file has no text that can be searched. The message says why."""
-
-
-@dataclass(frozen=True, slots=True)
-class Passage:
-    unit: str
-    """What ``first`` and ``last`` count: a line, a page, a paragraph or an HTML line."""
-    first: int
-    last: int
-    text: str
-
-    @property
-    def place(self) -> str:
-        return f"{self.unit} {self.first}" if self.first == self.last else f"{self.unit}s {self.first}-{self.last}"
-
-
-@dataclass
-class Document:
-    passages: list[Passage]
-    warning: str = ""
-    """What part of the file could not be read, if any."""
-
-
 def extract(suffix: str, data: bytes) -> Document:
-    """The passages of a file. Joined in order they are its whole text."""
+    """The text of a file."""
+    out = Builder()
     if suffix == ".pdf":
-        document = _pdf(data)
+        _pdf(data, out)
     elif suffix == ".docx":
-        document = Document(list(_passages("paragraph", _docx_paragraphs(data))))
+        for number, line in _docx_paragraphs(data):
+            out.add(line, "paragraph", number)
     elif suffix in (".html", ".htm", ".xhtml"):
-        document = Document(list(_passages("HTML line", _HtmlText.lines_of(_decode(data)))))
+        for number, line in _HtmlText.lines_of(_decode(data)):
+            out.add(line, "HTML line", number)
     else:
-        document = Document(list(_passages("line", enumerate(_decode(data).split("\n"), 1))))
-    if not any(passage.text.strip() for passage in document.passages):
-        raise Unreadable("it has no text")
-    return document
+        out.add(_decode(data).removesuffix("\n"), "line", 1)
+    return out.build()
 
 
 def _decode(data: bytes) -> str:
@@ -68,34 +44,9 @@ def _decode(data: bytes) -> str:
         raise Unreadable("it is not text, HTML, PDF or DOCX") from None
 
 
-def _pieces(line: str) -> Iterator[str]:
-    start = 0
-    while len(line) - start > _LONGEST:
-        limit = start + _LONGEST
-        breaks = (line.rfind(mark, start + _ENOUGH, limit) + len(mark) for mark in (". ", " "))
-        end = next((position for position in breaks if position > start + _ENOUGH), limit)
-        yield line[start:end]
-        start = end
-    yield line[start:] + "\n"
-
-
-def _passages(unit: str, lines: _Lines) -> Iterator[Passage]:
-    text, first, last = "", 0, 0
-    for number, line in lines:
-        for piece in _pieces(line):
-            at_break = text.endswith("\n\n") and len(text) >= (_SHORT if piece.startswith("#") else _ENOUGH)
-            if text and (at_break or len(text) + len(piece) > _LONGEST):
-                yield Passage(unit, first, last, text)
-                text = ""
-            first, last, text = first if text else number, number, text + piece
-    if text:
-        yield Passage(unit, first, last, text)
-
-
-def _pdf(data: bytes) -> Document:
+def _pdf(data: bytes, out: Builder) -> None:
     import pypdfium2
 
-    passages: list[Passage] = []
     scanned = 0
     with _pdfium_lock:
         try:
@@ -104,7 +55,7 @@ def _pdf(data: bytes) -> Document:
                     # PDFium marks a hyphen that only breaks a word with U+FFFE, which ``clean`` removes.
                     text = clean(page.get_textpage().get_text_range()).strip()
                     if text:
-                        passages += _passages("page", ((number, line) for line in text.split("\n")))
+                        out.add(text, "page", number)
                     # A scan often carries a stamped page number, which is no reason to call it read.
                     if len(text) < 20 and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
                         scanned += 1
@@ -112,9 +63,10 @@ def _pdf(data: bytes) -> Document:
                 pages = len(pdf)
         except pypdfium2.PdfiumError as error:
             raise Unreadable("it needs a password" if "password" in str(error) else "it is a damaged PDF") from None
-    if not passages or scanned == pages:
+    if scanned == pages:
         raise Unreadable("it has no text layer, like a scan; run OCR on it")
-    return Document(passages, f"{scanned} of its {pages} pages are pictures with no text layer" if scanned else "")
+    if scanned:
+        out.problems.append(f"{scanned} of its {pages} pages are pictures with no text layer")
 
 
 def _docx_paragraphs(data: bytes) -> _Lines:

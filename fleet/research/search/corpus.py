@@ -7,9 +7,11 @@ opens a path that a model has named. Any number of processes may use one index: 
 import fcntl
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from datetime import date
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,11 +21,12 @@ from tantivy import Occur, Query
 
 from fleet.core.errors import FleetError
 from fleet.core.records import digest
-from fleet.research.documents.readers import Passage, Unreadable, extract
+from fleet.research.documents.document import Document, Mark, Unreadable, split
+from fleet.research.documents.readers import extract
 from fleet.research.documents.text import clean
 
 MAX_FILE_BYTES = 200 * 2**20
-_FORMAT = 3
+_FORMAT = 4
 _MAX_QUERY_TERMS = 40
 _CLUTTER = ("node_modules", "__pycache__")
 _STOPWORDS = (
@@ -35,32 +38,60 @@ _STOPWORDS = (
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """The passage ``text[start:end]`` of the document ``source``."""
+
     source: str
+    start: int
+    end: int
     part: int
-    passage: Passage
+    """The part of the document in which it starts."""
+    place: str
+    text: str
+    header: str = ""
+    """The names of the columns, if it starts inside a table."""
     score: float = 0
 
 
 @dataclass(frozen=True, slots=True)
-class _File:
-    stamp: str
-    content: str
-    """A digest of the bytes; empty when nothing of the file is in the index."""
-    problem: str
+class File:
+    name: str
+    digest: str = ""
+    """Of its bytes; empty when nothing of it could be read."""
+    date: str = ""
+    """When it was last saved or sent, by its own account or else the file system's, as YYYY-MM-DD."""
+    size: int = 0
+    chars: int = 0
+    parts: int = 0
+    problem: str = ""
+    """Why it was not read in full; empty when it was."""
+    stamp: str = ""
+    """Changes whenever the file must be read again."""
 
 
 @dataclass
 class Contents:
-    digests: dict[str, str]
-    """A digest of each file that can be searched, by its path in the folder."""
-    problems: dict[str, str]
-    """Why a file, or part of it, could not be read."""
+    files: dict[str, File]
+    """By path in the folder, in order, including those that could not be read."""
     indexed: int
     """How many files this update had to read."""
 
     @property
+    def digests(self) -> dict[str, str]:
+        return {name: file.digest for name, file in self.files.items() if file.digest}
+
+    @property
+    def problems(self) -> dict[str, str]:
+        return {name: file.problem for name, file in self.files.items() if file.problem}
+
+    @property
     def version(self) -> str:
         return digest(sorted(self.digests.items()))
+
+
+def passage(source: str, document: Document, span: range, score: float = 0) -> Hit:
+    start, end = span.start, span.stop
+    place, header = document.place(start, end), document.mark_at(start).header
+    return Hit(source, start, end, document.part_at(start), place, document.text[start:end], header, score)
 
 
 @cache
@@ -89,7 +120,7 @@ def terms(text: str) -> list[str]:
 def _schema() -> tantivy.Schema:
     builder = tantivy.SchemaBuilder()
     builder.add_text_field("source", stored=True, tokenizer_name="raw", index_option="basic")
-    # Part 0 is the file's own record; its passages count from 1.
+    # Part 0 is the file's own record; part 1 is its text, and the rest are passages.
     builder.add_unsigned_field("part", stored=True, indexed=True)
     builder.add_text_field("name", tokenizer_name="words", index_option="freq")
     builder.add_text_field("text", tokenizer_name="words")
@@ -98,8 +129,11 @@ def _schema() -> tantivy.Schema:
 
 
 class Corpus:
-    def __init__(self, folder: Path, exclude: Sequence[str] = ()) -> None:
-        """``exclude`` names files, relative to ``folder``, that are no sources, such as the job's own output."""
+    def __init__(self, folder: Path, exclude: Sequence[str] = (), semantic: bool = False) -> None:
+        """``exclude`` has the paths in ``folder``, or glob patterns, of files and folders that are no sources."""
+        self.semantic = semantic
+        self.contents = Contents({}, 0)
+        self.document = lru_cache(maxsize=64)(self._document)
         self.folder = folder.resolve()
         self._exclude = frozenset(exclude)
         cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -137,12 +171,13 @@ class Corpus:
                 writer.wait_merging_threads()
                 index.reload()
             self._index = index
-        problems.update({name: files[name].problem for name in stamps if files[name].problem})
-        digests = {name: files[name].content for name in stamps if files[name].content}
-        return Contents(digests, dict(sorted(problems.items())), len(changed))
+        self.document.cache_clear()
+        listed = {name: File(name, problem=why) for name, why in problems.items()} | {n: files[n] for n in stamps}
+        self.contents = Contents(dict(sorted(listed.items())), len(changed))
+        return self.contents
 
-    def search(self, text: str, limit: int = 5) -> list[Hit]:
-        """The best passages for ``text``, which is plain words and never query syntax."""
+    def search(self, text: str, limit: int = 5, *, within: Collection[str] | None = None, page: int = 1) -> list[Hit]:
+        """The best passages for ``text``, which is plain words and never query syntax, of all files or some."""
         words = terms(text)[:_MAX_QUERY_TERMS]
         searcher = self._searcher()
         # In a large corpus, a word that is everywhere costs most of a search's time and says almost nothing.
@@ -154,14 +189,30 @@ class Corpus:
         bonuses += [Query.phrase_query(self._schema, "text", list(pair)) for pair in pairs]
         any_word = Query.boolean_query([(Occur.Should, query) for query in in_text])
         should = [(Occur.Should, Query.boost_query(query, 0.5)) for query in bonuses]
-        return self._hits(Query.boolean_query([(Occur.Must, any_word), *should]), limit)
+        if within is not None:
+            files = Query.term_set_query(self._schema, "source", list(within))
+            should.append((Occur.Must, Query.const_score_query(files, 0)))
+        query = Query.boolean_query([(Occur.Must, any_word), *should])
+        found = searcher.search(query, limit, count=False, offset=limit * (page - 1)).hits
+        stored = ((searcher.doc(at), score) for score, at in found)
+        return [Hit(**{**orjson.loads(doc["record"][0]), "score": score}) for doc, score in stored]
 
-    def read(self, source: str, part: int, count: int) -> list[Hit]:
-        """Up to ``count`` passages of one file, in order, from its ``part``-th."""
-        first = min(max(part, 1), 2**32)
-        parts = Query.term_set_query(self._schema, "part", range(first, first + count))
-        query = Query.boolean_query([(Occur.Must, self._term("source", source)), (Occur.Must, parts)])
-        return sorted(self._hits(query, count), key=lambda hit: hit.part)
+    def read(self, source: str, part: int = 1) -> Hit | None:
+        """One part of a document, counted from 1."""
+        document = self.document(source)
+        if document is None or not 1 <= part <= len(document.parts):
+            return None
+        return passage(source, document, document.parts[part - 1])
+
+    def _document(self, source: str) -> Document | None:
+        if source not in self.contents.files:
+            return None
+        query = Query.boolean_query([(Occur.Must, self._term("source", source)), (Occur.Must, self._term("part", 1))])
+        searcher = self._searcher()
+        for _, address in searcher.search(query, 1).hits:
+            stored = orjson.loads(searcher.doc(address)["record"][0])
+            return Document(stored["text"], [Mark(**mark) for mark in stored["marks"]], stored["date"])
+        return None
 
     def _term(self, field: str, value: str | int) -> Query:
         return Query.term_query(self._schema, field, value, "freq" if field in ("text", "name") else "basic")
@@ -170,19 +221,11 @@ class Corpus:
         assert self._index is not None, "update() opens the index"
         return self._index.searcher()
 
-    def _hits(self, query: Query, limit: int) -> list[Hit]:
-        searcher = self._searcher()
-        stored = ((searcher.doc(at), score) for score, at in searcher.search(query, limit, count=False).hits)
-        return [
-            Hit(doc["source"][0], doc["part"][0], Passage(**orjson.loads(doc["record"][0])), score)
-            for doc, score in stored
-        ]
-
-    def _files(self, index: tantivy.Index) -> dict[str, _File]:
+    def _files(self, index: tantivy.Index) -> dict[str, File]:
         searcher = index.searcher()
         found = searcher.search(self._term("part", 0), max(searcher.doc_freq("part", 0), 1), count=False)
         stored = (searcher.doc(address) for _, address in found.hits)
-        return {doc["source"][0]: _File(**orjson.loads(doc["record"][0])) for doc in stored}
+        return {doc["source"][0]: File(**orjson.loads(doc["record"][0])) for doc in stored}
 
     def _walk(self, problems: dict[str, str]) -> Iterator[tuple[str, str]]:
         """Each visible file's name, with a stamp that changes when the file does."""
@@ -196,7 +239,7 @@ class Corpus:
                 continue
             for entry in entries:
                 name = prefix + entry.name
-                if entry.name.startswith((".", "~$")) or entry.name in _CLUTTER or name in self._exclude:
+                if entry.name.startswith((".", "~$")) or entry.name in _CLUTTER or self._excludes(name):
                     continue
                 if not name.isprintable() and clean(name) != name.replace("\xa0", " "):
                     problems[ascii(name)] = "its name is not printable text; rename it"
@@ -208,6 +251,10 @@ class Corpus:
                     stat = entry.stat()
                     yield name, f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 
+    def _excludes(self, name: str) -> bool:
+        base = name.rpartition("/")[2]
+        return name in self._exclude or any(fnmatchcase(n, p.rstrip("/")) for p in self._exclude for n in (name, base))
+
     def _may_follow(self, link: str) -> bool:
         target = Path(os.path.realpath(link))
         if not target.is_relative_to(self.folder) or not target.is_file():
@@ -216,29 +263,32 @@ class Corpus:
         parts = target.relative_to(self.folder).parts
         return not any(part.startswith(".") and not part.startswith("..") for part in parts)
 
-    def _add(self, writer: tantivy.IndexWriter, name: str, stamp: str) -> _File:
+    def _add(self, writer: tantivy.IndexWriter, name: str, stamp: str) -> File:
         path = self.folder / name
-        passages: list[Passage] = []
+        records: list[object] = []
         try:
-            if path.stat().st_size > MAX_FILE_BYTES:
+            stat = path.stat()
+            if stat.st_size > MAX_FILE_BYTES:
                 raise Unreadable(f"it is larger than {MAX_FILE_BYTES // 2**20} MB")
             data = path.read_bytes()
             document = extract(path.suffix.lower(), data)
-            passages = document.passages
-            file = _File(stamp, hashlib.blake2b(data, digest_size=12).hexdigest(), document.warning)
+            text, content = document.text, hashlib.blake2b(data, digest_size=12).hexdigest()
+            day = document.date or date.fromtimestamp(stat.st_mtime).isoformat()
+            problem = "; ".join(document.problems)
+            file = File(name, content, day, len(data), len(text), len(document.parts), problem, stamp)
+            records = [document, *(passage(name, document, span) for span in split(text, 0, len(text), 1400))]
         except Unreadable as error:
-            file = _File(stamp, "", str(error))
+            file = File(name, problem=str(error), stamp=stamp)
         except OSError as error:
             # No stamp, so that the next update tries again.
-            file = _File("", "", str(error.strerror).lower())
-        records: list[_File | Passage] = [file, *passages]
+            file = File(name, problem=str(error.strerror).lower())
         title = name.removesuffix(path.suffix)
-        for part, record in enumerate(records):
+        for part, record in enumerate([file, *records]):
             entry = tantivy.Document()
             entry.add_text("source", name)
             entry.add_unsigned("part", part)
-            entry.add_bytes("record", orjson.dumps(record))
-            if isinstance(record, Passage):
+            entry.add_bytes("record", orjson.dumps(record, default=lambda span: None))
+            if isinstance(record, Hit):
                 entry.add_text("name", title)
                 entry.add_text("text", record.text)
             writer.add_document(entry)
