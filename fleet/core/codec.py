@@ -24,6 +24,10 @@ FORMAT_VERSION = 1
 T = TypeVar("T")
 
 
+class NewerFormat(FleetError):
+    """A later release of Fleet stored this, and can read it."""
+
+
 def _values(cls: Any, *first: str) -> Callable[[Any], tuple[Any, ...]]:
     return operator.attrgetter(*first, *(f.name for f in dataclasses.fields(cls) if f.init))
 
@@ -91,6 +95,6 @@ def _current(packed: bytes) -> Any:
 
 
 def unreadable_version(what: str, found: int, known: int) -> FleetError:
-    return FleetError(
+    return NewerFormat(
         f"{what} was stored in format version {found}, and this Fleet reads version {known}. Upgrade Fleet to open it."
     )

@@ -77,6 +77,8 @@ class Step:
     rows: list[Row] = field(default_factory=list)
     then: Transition = Transition.STAY
     cap: int | None = None  # on the run's subtree, from now on
+    max_runs: int | None = None  # in the run's subtree, itself included, from now on
+    job: JobSpec | None = None  # replaces the job's spec and limits, once; a cap given to `resume` stays
     timeout: float | None = None  # from now, unless it has a deadline already
     queue: str | None = None
     stalled: bool = False  # it waits in memory, so its job should be sent no more work in its place
@@ -143,6 +145,15 @@ class RunStore(Tables, StateSource, Protocol):
 
     async def release(self, lease: Lease) -> None:
         """Put a run back in its queue, if this lease still holds it. Any money it holds is presumed spent."""
+
+    async def decline(self, lease: Lease, reason: str) -> None:
+        """Hand back a run that this worker cannot run. It fails once no live worker has been able to for minutes."""
+
+    async def time_out(self, request: CancelRequest) -> float | None:
+        """Halt a run if its stored deadline has passed, or else give the seconds after which to ask again.
+
+        A deadline starts with the commit of `Step.timeout`, and stands still while the job is paused.
+        """
 
     async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         """How these runs stand. With `watch`, this worker is signalled as each one finishes."""

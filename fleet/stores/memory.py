@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Sequence
@@ -64,6 +65,8 @@ class _Account:
     spent: int = 0  # presumed spend included
     presumed: int = 0
     held: int = 0
+    runs: int = 0
+    max_runs: float = math.inf
 
 
 @dataclass(slots=True)
@@ -71,6 +74,7 @@ class _Cell:
     state: State
     accounts: list[_Account]  # the job's first and the run's own last
     states: list[State]  # the root's first and the run's own last
+    deadline: float | None = None  # by time.monotonic
     token: str | None = None
     step: int = 0
     hold: int | None = None
@@ -98,6 +102,7 @@ class MemoryStore(MemoryTables):
         self._cells: dict[str, _Cell] = {}
         self._halts: dict[str, CancelRequest] = {}
         self._trouble_until = 0.0
+        self._respecified = False
 
     @property
     def spent(self) -> tuple[int, int]:
@@ -109,6 +114,8 @@ class MemoryStore(MemoryTables):
         parent = self._cells[state.record.lineage[-1]] if state.record.lineage else None
         accounts, states = (parent.accounts, parent.states) if parent else ([self._account], [])
         self._cells[state.id] = _Cell(state, [*accounts, _Account(state.id)], [*states, state])
+        for account in self._cells[state.id].accounts:
+            account.runs += 1
         state.source = state.source or self
         if len(self._cells) == _LARGE_JOB:
             self.on_large()
@@ -137,6 +144,12 @@ class MemoryStore(MemoryTables):
         cell.step = number
         if step.cap is not None:
             cell.accounts[-1].cap = step.cap
+        if step.max_runs is not None:
+            cell.accounts[-1].max_runs = step.max_runs
+        if step.job and not self._respecified:
+            self.job, self._account.cap, self._respecified = step.job, step.job.limits.job_cap, True
+        if step.timeout and cell.deadline is None:
+            cell.deadline = time.monotonic() + step.timeout
         if step.settle:
             self._settle(cell, step.presume)
         for source, tally in step.spend.items():
@@ -145,7 +158,7 @@ class MemoryStore(MemoryTables):
             for state in cell.states:
                 add_to(state.spend, source, tally)
         for child in step.children:
-            if child.state.id not in self._cells and len(self._cells) < self.job.limits.max_runs:
+            if child.state.id not in self._cells and self._may_grow(cell):
                 self.add(child.state)
         self._put(step.rows)
         if step.then == Transition.FINISH:
@@ -154,6 +167,10 @@ class MemoryStore(MemoryTables):
         if step.reserve and not verdict.halt and not verdict.paused:
             verdict = self._reserve(cell, step.reserve)
         return _Ready(verdict)
+
+    def _may_grow(self, cell: _Cell) -> bool:
+        tree = cell.accounts[1]
+        return tree.runs < self.job.limits.max_runs and all(each.runs < each.max_runs for each in cell.accounts)
 
     def _reserve(self, cell: _Cell, reserve: Reserve) -> CommitResult:
         grant, busy = reserve.want, None
@@ -194,6 +211,21 @@ class MemoryStore(MemoryTables):
         if cell.token == lease.token:
             self._settle(cell, presume=True)
             cell.token, cell.state.status = None, RunStatus.QUEUED
+
+    async def decline(self, lease: Lease, reason: str) -> None:
+        """There is no other worker to wait for."""
+        await self.halt(CancelRequest(lease.run_id, reason, "failed", "error"), lease)
+        await self.release(lease)
+
+    async def time_out(self, request: CancelRequest) -> float | None:
+        """A pause is the end of this store's job, so its deadlines never go on."""
+        deadline = self._cells[request.target].deadline
+        if deadline is None or self.pause_cause:
+            return None
+        if (left := deadline - time.monotonic()) > 0:
+            return left
+        await self.halt(request)
+        return None
 
     async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         states = [cell.state if (cell := self._cells.get(id)) else None for id in ids]

@@ -1,10 +1,11 @@
 """What stores/base.py promises the runner, held against the memory store and Redis alike."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
-from fleet import NotFound
+from fleet import Limits, NotFound
 from fleet.core.history import Note
 from fleet.core.usage import NANOS_PER_DOLLAR, Tally
 from fleet.stores.base import CancelRequest, LeaseLost, Reserve, Step
@@ -147,3 +148,43 @@ async def test_a_row_changes_only_from_the_value_that_was_seen(root):
 async def test_an_unknown_run_is_named(root):
     with pytest.raises(NotFound, match="'missing'"):
         await root.store.aload("missing")
+
+
+@with_root()
+async def test_a_runs_own_max_runs_binds_its_subtree_and_no_sibling(root):
+    bound, free = await root.spawn("a", "b")
+    await bound.commit(max_runs=3)
+    (below,) = await bound.spawn("c")
+    assert [bool(each) for each in await below.spawn("d", "e")] == [True, False]
+    assert await bound.spawn("f") == [None] and all(await free.spawn("g", "h", "i"))
+
+
+@with_root()
+async def test_a_root_replaces_its_jobs_spec_once(root):
+    job = replace(root.claim.job, name="learnt", limits=Limits(budget=0.5, max_runs=2))
+    await root.commit(job=job)
+    await root.commit(job=replace(job, name="again", limits=Limits(budget=9)))
+    child, refused = await root.spawn("a", "b")
+    assert (child.claim.job.name, refused) == ("learnt", None)
+    assert (await child.commit(reserve=Reserve(60 * CENT, CENT))).held == 50 * CENT
+
+
+@with_root()
+async def test_a_run_times_out_only_once_its_stored_deadline_has_passed(root):
+    soon, late, never = await root.spawn("a", "b", "c")
+    await soon.commit(timeout=0.01)
+    await late.commit(timeout=1000)
+    requests = [CancelRequest(each.state.id, "too late", "timeout") for each in (soon, late, never)]
+    while left := await root.store.time_out(requests[0]):
+        await asyncio.sleep(left)
+    assert 900 < await root.store.time_out(requests[1]) <= 1000 and await root.store.time_out(requests[2]) is None
+    assert [(await each.commit()).halt for each in (soon, late, never)] == [requests[0], None, None]
+
+
+@with_root()
+async def test_a_run_of_a_paused_job_does_not_time_out(root):
+    await root.store.pause(root.state.id, "by hand")
+    await root.commit(timeout=0.001)
+    await asyncio.sleep(0.01)
+    await root.store.time_out(CancelRequest(root.state.id, "too late", "timeout"))
+    assert (await root.commit()).halt is None

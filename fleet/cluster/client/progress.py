@@ -67,6 +67,8 @@ class Progress:
         message = job.get("cause") or (MEMORY_NOTICE if job.get("full") and "ended" not in job else None)
         if job["stalled"] and now < job.get("trouble_until", 0):
             message = message or one_line(job["trouble"])
+        if now < job.get("declined_until", 0) and "ended" not in job:
+            message = message or f"Some runs wait for a worker that can run them. {one_line(job['declined'])}"
         if job["status"] == JobStatus.PAUSED:
             message = pause_message(job["cause"], cap, job.get("spent", 0) + presumed, presumed)
         return cls(

@@ -100,4 +100,4 @@ class Heartbeat:
             worker.spans.owe(report["owed"])
         elif report["owed"]:
             await self.store.link.call("spans_sent", report["owed"])
-        await asyncio.gather(*(self._halt(overdue(run_id)) for run_id in report["overdue"]))
+        await asyncio.gather(*(self.store.time_out(overdue(run_id)) for run_id in report["overdue"]))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from fleet.core import codec
@@ -27,11 +28,20 @@ from fleet.stores.base import (
 from fleet.stores.redis.connection import Link
 
 LEASE_SECONDS = 8.0
+_DECLINED_LEASES = 37.5  # how long a run waits for a worker that can run it: five minutes by default
 AT_ONCE = 1000  # ids in one operation
 
 
 class Damaged(FleetError):
     """What is stored for a run cannot be decoded."""
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError) as error:
+        raise Damaged(f"The run's State in Redis is damaged ({describe(error)}). Submit it again.") from None
 
 
 def unpack_halt(packed: bytes) -> CancelRequest:
@@ -76,12 +86,10 @@ class RedisStore:
 
     def state_from(self, contents: list[Any]) -> State:
         log, setup, money = contents
-        try:
+        with _decoding():
             record = codec.unpack_record(log[0])  # first, since it says whether a later Fleet wrote the rest
             state = State.of(record, [entry for chunk in log[1:] for entry in codec.unpack_entries(chunk)], self.source)
             state.setup = Setup.unpack(setup) if setup else None
-        except (ValueError, TypeError, LookupError) as error:
-            raise Damaged(f"The run's State in Redis is damaged ({describe(error)}). Submit it again.") from None
         status, spend, state.presumed = codec.unpack(money)
         state.status, state.spend = RunStatus(status), dict(spend)  # Lua cannot tell an empty map from a list
         return state
@@ -105,16 +113,21 @@ class RedisStore:
     async def claim(self, lease: Lease) -> Claim | None:
         if not (reply := await self.link.call("claim", *lease, self.lease_ms)):
             return None
-        contents, job, verdict, crashes, (ids, standings) = reply
-        found = zip(ids, map(_standing, standings), strict=True)
-        finished = {id.decode(): standing for id, standing in found if standing and standing.stop}
+        contents, job, verdict, crashes = reply
+        result = _verdict(verdict)
         try:
-            return Claim(self.state_from(contents), codec.unpack_job(job), _verdict(verdict), crashes, finished)
+            with _decoding():
+                return Claim(self.state_from(contents), codec.unpack_job(job), result, crashes)
+        except codec.NewerFormat as error:
+            if not (halt := result.halt):
+                await self.decline(lease, str(error))
+                return None
+            own = halt if halt.target == lease.run_id else CancelRequest(lease.run_id, halt.detail)
+            stop = Stop(own.status, own.cause, detail=own.detail, at=now())
         except Damaged as error:  # no worker could do better, and its parent waits
-            await self.commit(
-                lease, 1, Step([Stop("failed", "error", detail=str(error), at=now())], then=Transition.FINISH)
-            )
-            return None
+            stop = Stop("failed", "error", detail=str(error), at=now())
+        await self.commit(lease, 1, Step([stop], then=Transition.FINISH))
+        return None
 
     def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[CommitResult]:
         entries = step.entries
@@ -124,6 +137,7 @@ class RedisStore:
             "presume": step.presume,
             "rows": step.rows,
             "cap": step.cap,
+            "max_runs": step.max_runs,
             "queue": step.queue,
             "stalled": step.stalled,
             "excused": step.excused,
@@ -145,12 +159,21 @@ class RedisStore:
             sent["reserve"] = step.reserve
         if step.children:
             sent["children"] = [self.new_run(child) for child in step.children]
+        if job := step.job:
+            sent["job"] = {"spec": codec.pack_job(job), "max_runs": job.limits.max_runs, "cap": job.limits.job_cap}
         if step.timeout:
             sent["timeout"] = int(step.timeout * 1000)
         return self.link.call("commit", *lease, number, sent, parse=_committed)
 
     async def release(self, lease: Lease) -> None:
         await self.link.call("release", *lease)
+
+    async def decline(self, lease: Lease, reason: str) -> None:
+        await self.link.call("decline", *lease, reason, int(self.lease_ms * _DECLINED_LEASES))
+
+    async def time_out(self, request: CancelRequest) -> float | None:
+        left = await self.link.call("time_out", request.target, codec.pack(request))
+        return left / 1000 if left else None
 
     async def each(self, operation: str, ids: Sequence[str], *more: Any) -> list[Any]:
         """One reply for each id, asked for in pieces that do not hold Redis up."""

@@ -82,7 +82,7 @@ end
 
 local function pause(job, cause)
   if job.status ~= 'running' and job.status ~= 'queued' then return end
-  job.status, job.cause, job.news = 'paused', cause, true
+  job.status, job.cause, job.paused_at, job.news = 'paused', cause, now, true
   save_job(job)
 end
 
@@ -121,7 +121,8 @@ end
 function op.resume(id, cap)
   local job = get_job(id)
   if not job or job.ended or job.status == 'cancelled' then return end
-  if cap then job.cap = cap ~= true and cap or nil end
+  if cap then job.cap, job.cap_chosen = cap ~= true and cap or nil, true end
+  job.paused_for, job.paused_at = now - job_clock(job), nil
   if job.status == 'paused' then job.status, job.cause, job.news = 'running', nil, true end
   job.granted_at = now
   save_job(job)
@@ -147,6 +148,22 @@ function op.halt(target, halt, detail, cancels_job)
   if first then signal('halts', halt) end
   end_job_if_done(job)
   return first
+end
+
+-- Gives the milliseconds that are left, if the deadline has not passed.
+function op.time_out(id, halt)
+  local run = get_run(id)
+  if run and run.deadline and not FINISHED[run.status] then
+    local job = get_job(run.job)
+    local remaining = run.deadline - job_clock(job)
+    if job.status == 'paused' then remaining = math.max(remaining, 1000) end
+    if remaining > 0 then
+      call('ZADD', 'fleet:deadlines', now + remaining, id)
+      return remaining
+    end
+    op.halt(id, halt)
+  end
+  call('ZREM', 'fleet:deadlines', id)
 end
 
 function op.jobs(ids)

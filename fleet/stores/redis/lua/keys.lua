@@ -21,6 +21,7 @@
 --   sent:LIST           sorted set: runs whose message went to that Celery list and was not claimed yet
 --   lists               set: the Celery lists that have such runs
 --   deadlines           sorted set: runs by the time they must end
+--   declined            sorted set: runs that a worker could not run, by when they were last looked at
 --   workers             sorted set: workers by the end of their lease
 --   worker-info         hash: worker -> what it serves
 --   held:WORKER         hash: run -> lease token

@@ -38,9 +38,39 @@ local function resend_lost(list, report, lease)
   end
 end
 
+-- Send a declined run again if a live worker has not tried it. Otherwise it waits, and in the end fails.
+local function offer_again(id, workers, lease)
+  local run = get_run(id)
+  if not (run and run.parked and run.declined) then return call('ZREM', 'fleet:declined', id) end
+  local job, declined, served, untried = get_job(run.job), run.declined, false, false
+  for worker, queues in pairs(workers) do
+    if queues[run.queue] then served, untried = true, untried or not declined.by[worker] end
+  end
+  if served and not untried then declined.waited = declined.waited + math.min(now - declined.checked, lease) end
+  job.declined, job.declined_until = declined.reason, now + lease
+  set_aside(run, job)
+  if declined.waited >= declined.patience then op.halt(id, cmsgpack.pack({ id, declined.reason, 'failed', 'error' })) end
+  if untried or halt_for(run, job) then
+    call('ZREM', 'fleet:declined', id)
+    ring(run, job)
+  end
+end
+
+local function queues_by_worker()
+  local found, flat = {}, call('HGETALL', 'fleet:worker-info')
+  for i = 1, #flat, 2 do
+    found[flat[i]] = {}
+    for _, queue in ipairs(cmsgpack.unpack(flat[i + 1]).queues) do found[flat[i]][queue] = true end
+  end
+  return found
+end
+
 local function sweep(report, lease, pulse)
   for _, worker in ipairs(call('ZRANGEBYSCORE', 'fleet:workers', '-inf', now)) do bury(worker, report, true) end
   for _, list in ipairs(call('SMEMBERS', 'fleet:lists')) do resend_lost(list, report, lease) end
+  local declined = call('ZRANGE', 'fleet:declined', 0, MOST_AT_ONCE - 1)
+  local workers = #declined > 0 and queues_by_worker()
+  for _, id in ipairs(declined) do offer_again(id, workers, lease) end
   report.overdue = call('ZRANGEBYSCORE', 'fleet:deadlines', '-inf', now, 'LIMIT', 0, MOST_AT_ONCE)
   local jobs = call('SSCAN', 'fleet:open-jobs', pulse.cursor or 0, 'COUNT', MOST_AT_ONCE)
   pulse.cursor = jobs[1]

@@ -11,6 +11,9 @@ local function halt_for(run, job)
   return false
 end
 
+-- The time by which a job's deadlines are kept. It stands still while the job is paused.
+local function job_clock(job) return (job.paused_at or now) - (job.paused_for or 0) end
+
 local function is_watched(job) return (job.watched_until or 0) > now end
 
 local function verdict(run, job, job_ended)
@@ -33,10 +36,14 @@ end
 local function spawn(parent, job, children)
   local lineage, made = { unpack(parent.lineage) }, {}
   lineage[#lineage + 1] = parent.id
-  local root = get_run(lineage[1])
+  local ancestors, room = {}, math.huge
+  for i, id in ipairs(lineage) do
+    ancestors[i] = get_run(id)
+    local most = math.min(ancestors[i].max_runs or math.huge, job.max_runs)
+    room = math.min(room, most - (ancestors[i].tree or 1))
+  end
   for _, new in ipairs(children) do
-    if not get_run(new.id) and (root.tree or 1) < job.max_runs then
-      root.tree = (root.tree or 1) + 1
+    if not get_run(new.id) and #made < room then
       local run, size = make_run(new, job, lineage), new.window_size
       run.item, run.window_size, made[#made + 1] = parent.item, nil, run.id
       if run.joins then parent.joining = (parent.joining or 0) + 1 end
@@ -53,7 +60,10 @@ local function spawn(parent, job, children)
   for first = 1, #made, 1000 do -- Lua can unpack only so many
     call('RPUSH', 'fleet:kids:' .. parent.id, unpack(made, first, math.min(first + 999, #made)))
   end
-  save_run(root)
+  for _, ancestor in ipairs(ancestors) do
+    ancestor.tree = (ancestor.tree or 1) + #made
+    save_run(ancestor)
+  end
 end
 
 local function set_stalled(run, job, stalled)
@@ -97,7 +107,7 @@ local function join(run, parent, job)
     local open = parent.windows[run.window] + #next_ones - 1
     parent.windows[run.window], run.window = open > 0 and open or nil, nil
   end
-  parent.joining, parent.joined = parent.joining - 1, (parent.joined or 0) + 1
+  parent.joining = parent.joining - 1
   save_run(parent)
   if parent.joining == 0 then ring(parent, job) end
 end
@@ -112,7 +122,8 @@ local function finish(run, job, step)
   if run.background then job.background = job.background - 1 end
   if run.watcher then signal('worker:' .. run.watcher, run.id) end
   if step.traced then call('SADD', 'fleet:owed:' .. me, run.id) end
-  run.watcher, run.rung, run.crashes = nil, nil, nil
+  if run.declined then call('ZREM', 'fleet:declined', run.id) end
+  run.watcher, run.rung, run.crashes, run.declined = nil, nil, nil, nil
   if (run.joining or 0) == 0 then run.windows = nil end
   if run.joins then join(run, get_run(run.lineage[#run.lineage]), job) end
   if #run.lineage == 0 then
@@ -122,6 +133,20 @@ local function finish(run, job, step)
   return end_job_if_done(job, step.traced and me)
 end
 
+local function park(run, job)
+  run.status, run.parked = 'waiting', true
+  call('SADD', job_key(job, 'parked'), run.id)
+  save_run(run)
+end
+
+-- Keep a run that this worker cannot run out of the queue until the next sweep.
+local function set_aside(run, job)
+  park(run, job)
+  save_job(job)
+  run.declined.checked = now
+  call('ZADD', 'fleet:declined', now, run.id)
+end
+
 local function leave(run, job, how)
   local wanted = run.rung or halt_for(run, job)
   if how == 'return' or (how == 'join' and (run.rung or (run.joining or 0) == 0)) or (how ~= 'join' and wanted) then
@@ -129,8 +154,8 @@ local function leave(run, job, how)
   end
   run.status = 'waiting'
   if how == 'park' then
-    run.parked = true
-    call('SADD', job_key(job, 'parked'), run.id)
+    if run.declined then call('ZREM', 'fleet:declined', run.id) end
+    park(run, job)
   elseif how == 'starve' then
     if (job.cap or math.huge) > (run.starved_at or 0) then return enqueue(run, job) end -- it was raised meanwhile
     run.starved, job.starved = true, job.starved + 1
@@ -147,14 +172,6 @@ local function contents(run, job)
   return { call('LRANGE', 'fleet:log:' .. run.id, 1, -1), setup, money }
 end
 
--- A chord's body gets the outcomes of a small chord with its claim, which spares it a round trip.
-local function chord_outcomes(run)
-  local count = run.joining == 0 and run.joined or 0
-  local ids = count > 0 and count <= 64 and call('LRANGE', 'fleet:kids:' .. run.id, -count, -1) or {}
-  run.joined = nil
-  return { ids, op.standings(ids) }
-end
-
 function op.claim(id, token, lease)
   local run = get_run(id)
   if not run then return false end
@@ -169,6 +186,7 @@ function op.claim(id, token, lease)
       run.list, run.missed = nil, nil
       if job.status == 'paused' then return enqueue(run, job) end
     end
+    if run.declined and run.declined.by[me] and not halt_for(run, job) then return set_aside(run, job) end
     -- Whoever holds a run must be able to expire, even if it has been swept away once.
     registered = registered or call('ZADD', 'fleet:workers', 'NX', now + lease, me)
     call('HSET', 'fleet:held:' .. me, id, token)
@@ -181,7 +199,7 @@ function op.claim(id, token, lease)
     save_job(job)
   end
   specs[job.id] = specs[job.id] or call('GET', job_key(job, 'spec'))
-  return { contents(run, job), specs[job.id], verdict(run, job), run.crashes or 0, chord_outcomes(run) }
+  return { contents(run, job), specs[job.id], verdict(run, job), run.crashes or 0 }
 end
 
 function op.commit(id, token, number, step)
@@ -193,7 +211,14 @@ function op.commit(id, token, number, step)
   save_run(run)
   save_job(job)
   run.step, run.refused_by, run.broke = number, nil, nil
+  if run.declined and not run.declined.by[me] then run.declined.waited = 0 end
   run.excused, run.cap = step.excused, step.cap or run.cap
+  run.max_runs = step.max_runs or run.max_runs
+  if step.job and not job.respecified then
+    call('SET', job_key(job, 'spec'), step.job.spec)
+    job.respecified, job.max_runs, specs[job.id] = true, step.job.max_runs, nil
+    if not job.cap_chosen then job.cap = step.job.cap end
+  end
   if step.progress then run.crashes = nil end
   if step.chunk then call('RPUSH', 'fleet:log:' .. id, step.chunk) end
   if job.weighed then run.bytes = (run.bytes or 0) + #(step.chunk or '') + #(step.stop or '') end
@@ -202,8 +227,8 @@ function op.commit(id, token, number, step)
     call('HSETNX', job_key(job, 'setups'), step.setup[1], step.setup[2])
   end
   if step.timeout and not run.deadline then
-    run.deadline = now + step.timeout
-    call('ZADD', 'fleet:deadlines', run.deadline, id)
+    run.deadline = job_clock(job) + step.timeout
+    call('ZADD', 'fleet:deadlines', now + step.timeout, id)
   end
   if step.settle then settle(run, job, step.presume) end
   if step.spend then charge(run, job, step.spend) end
@@ -228,6 +253,19 @@ end
 function op.release(id, token)
   local run = get_run(id)
   if run and run.status == 'running' and run.token == token then take_back(run, get_job(run.job), false) end
+end
+
+-- A worker's first refusal sends the run straight on, since the next message goes to whoever has waited longest.
+function op.decline(id, token, reason, patience)
+  local run = get_run(id)
+  if not (run and run.status == 'running' and run.token == token) then return end
+  local job, declined = get_job(run.job), run.declined or { by = {}, waited = 0 }
+  local again = declined.by[me]
+  run.declined, declined.by[me], declined.reason, declined.patience = declined, true, reason, patience
+  settle(run, job, true)
+  let_go(run, job)
+  run.token = nil
+  if again then set_aside(run, job) else enqueue(run, job) end
 end
 
 function op.halt_as(id, token, order)
