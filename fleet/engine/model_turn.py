@@ -44,7 +44,7 @@ async def think(run: Run) -> None:
     run.tell("on_think_start")
     if prefix := warming.cold_prefix(run, request):
         async with warming.in_turn(run, prefix) as first:
-            if first and not warming.may_be_empty(request):
+            if first and not run.agent.model.accepts_empty(request):
                 return await _ask(run, request, bound, governor, asked)
             if first:
                 await _warm(run, request, bound, governor)

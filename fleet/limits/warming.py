@@ -17,7 +17,6 @@ from fleet.core import codec
 from fleet.core.records import digest
 from fleet.engine.run import Run
 from fleet.models import Request
-from fleet.models.anthropic.model import Anthropic
 from fleet.stores.base import Tables
 
 TABLE = "warm"
@@ -45,18 +44,11 @@ def cold_prefix(run: Run, request: Request) -> str | None:
     record, model = run.state.record, run.agent.model
     if record.siblings < FEWEST_SIBLINGS or len(request.setup.packed) + record.shared_prefix < SHORTEST_CACHED:
         return None
-    if run.state.turn or not (isinstance(model, Anthropic) and model.cache) or "cache_control" in request.options:
+    if run.state.turn or not model.warms_cache(request):
         return None
     shared = request.prompt[: record.shared_prefix]
     prefix = digest(model.account, model.name, request.setup.digest, request.options, shared)
     return None if _is_warm(prefix) else prefix
-
-
-def may_be_empty(request: Request) -> bool:
-    """Whether the API takes this request with a `max_tokens` of 0."""
-    options = request.options
-    has_format = request.setup.output_schema or "format" in options.get("output_config", {})
-    return not has_format and options.get("thinking", {}).get("type") != "enabled"
 
 
 @contextlib.asynccontextmanager

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fleet.core.errors import FleetError
 from fleet.core.messages import Json, Message, Setup
@@ -61,10 +61,11 @@ class ErrorKind(StrEnum):
     PERMANENT = "lasting"  # pause the job, since every request would fail alike
     UNKNOWN_MODEL = "unknown_model"  # pause a batch, or fail a single run
     INVALID = "invalid"  # fail this run only
+    TOO_LONG = "too_long"  # the prompt does not fit the context window: shorten it, or stop this run
 
 
 class ModelError(FleetError):
-    """A request failed. `billed` is whether the provider may have charged for it."""
+    """A request failed. `billed` says that it may have been charged for, and `unreached` that nothing connected."""
 
     def __init__(
         self,
@@ -72,11 +73,35 @@ class ModelError(FleetError):
         kind: ErrorKind = ErrorKind.INVALID,
         *,
         billed: bool = False,
+        unreached: bool = False,
         retry_after: float | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.kind, self.billed, self.retry_after, self.headers = kind, billed, retry_after, headers or {}
+        self.unreached = unreached
+
+
+class BatchApi(Protocol):
+    """A provider's way to answer many requests later, for less. Every failure is a ModelError."""
+
+    def encode(self, request: Request) -> bytes:
+        """The request as `create` takes it."""
+
+    async def create(self, bodies: Mapping[str, bytes]) -> str:
+        """Send encoded requests, each under a key, and return the batch's id."""
+
+    async def duration(self, id: str) -> float | None:
+        """How many seconds the batch took, or None until it has ended."""
+
+    async def cancel(self, id: str) -> None:
+        """Cancel the batch, unless it has ended."""
+
+    async def made_since(self, moment: float, size: int) -> list[str]:
+        """The account's batches of this many requests, whoever made them."""
+
+    def results(self, id: str) -> AsyncIterator[tuple[str, Completion | ModelError]]:
+        """Each request's key and outcome, in any order."""
 
 
 class Model(ABC):
@@ -101,6 +126,23 @@ class Model(ABC):
     @property
     def source(self) -> str:
         return f"{self.provider}/{self.name}"
+
+    @property
+    def choices(self) -> tuple[Model, ...]:
+        """The models that may answer a request to this one, best first."""
+        return (self,)
+
+    @property
+    def batch_api(self) -> BatchApi | None:
+        return None
+
+    def warms_cache(self, request: Request) -> bool:
+        """Whether one sibling should put the shared prefix into the provider's cache before the others ask."""
+        return False
+
+    def accepts_empty(self, request: Request) -> bool:
+        """Whether the provider takes this request with a `max_tokens` of 0, which only fills its cache."""
+        return False
 
     def prepare(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Workers call it before they take any work."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,12 @@ from fleet.models.prices import listing
 CONNECT_SECONDS, READ_SECONDS = 30, 600
 UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
 """What reading a reply of the wrong shape raises."""
+_TOO_LONG = re.compile(
+    r"(prompt|input) (is )?too (long|large)|context[ _](length|window|size|limit)|maximum (prompt|model) length"
+    r"|input token count.*exceeds|reduce the length of the messages|too many (input|total text) (tokens|bytes)",
+    re.IGNORECASE,
+)
+"""Few providers give this refusal a code of its own, so their wording has to tell."""
 
 
 class Hosted(Model):
@@ -60,6 +67,8 @@ def error_for(
         return ModelError(f"{text} Check {key}.", ErrorKind.PERMANENT)
     if status == 402 or spent:
         return ModelError(f"{text} Raise the account's spend limit, or add credit.", ErrorKind.PERMANENT)
+    if status == 413 or (status in (400, 422) and _TOO_LONG.search(text)):
+        return ModelError(text, ErrorKind.TOO_LONG)
     if status == 404:
         return ModelError(f"{text} Check the model's name, and the server's address.", ErrorKind.UNKNOWN_MODEL)
     if (status < 500 and status not in (408, 409, 429)) or headers.get("x-should-retry") == "false":

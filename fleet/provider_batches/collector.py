@@ -17,10 +17,8 @@ from fleet.core.records import new_id
 from fleet.engine.addresses import AgentScope, resolve
 from fleet.engine.model_call import priced, stop_reason_of
 from fleet.engine.runner import Runner
-from fleet.models import Completion, ModelError
-from fleet.models.anthropic.batches import Batches
-from fleet.models.anthropic.model import Anthropic
-from fleet.models.base import ErrorKind
+from fleet.models import Completion, ModelError, model_named
+from fleet.models.base import BatchApi, ErrorKind, Model
 from fleet.provider_batches.economy import NOTE, cache_lifetime
 from fleet.stores.redis.pools import Batch, Pool, Pools, Turn
 from fleet.stores.redis.store import RedisStore
@@ -56,11 +54,11 @@ async def cancel_batches(store: RedisStore, job_id: str) -> None:
     """For whoever cancels a job, since no worker may be running. It needs the job's key in this process."""
     pools = Pools(store.link)
     for pool in await pools.of_job(job_id):
-        model = Anthropic(pool.route.model)
+        model = model_named(f"anthropic/{pool.route.model}")
         for batch in pool.batches if model.account == pool.route.account else ():
-            if batch.provider_id and not await pools.is_wanted(pool, batch.name):
+            if model.batch_api and batch.provider_id and not await pools.is_wanted(pool, batch.name):
                 with contextlib.suppress(ModelError):  # the workers try too
-                    await Batches(model).cancel(batch.provider_id)
+                    await model.batch_api.cancel(batch.provider_id)
 
 
 @dataclass
@@ -79,7 +77,8 @@ class _Tender:
     def __init__(self, runner: Runner, pools: Pools) -> None:
         self.task: asyncio.Task[None] | None = None
         self._runner, self._pools = runner, pools
-        self._api: Batches | None = None
+        self._api: BatchApi | None = None
+        self._model: Model
         self._watches: dict[str, _Watch] = {}
         self._failing_since: float | None = None
 
@@ -101,13 +100,14 @@ class _Tender:
             asked = error.retry_after if isinstance(error, ModelError) else None
             await asyncio.sleep(min(asked or 0.5 + failing / 2, SLOWEST_POLL_SECONDS))
 
-    def _find_api(self, pool: Pool) -> Batches:
-        model = resolve(pool.route.address, AgentScope(), self._runner.app).agent.model
-        if not isinstance(model, Anthropic):
+    def _find_api(self, pool: Pool) -> BatchApi:
+        model: Model = resolve(pool.route.address, AgentScope(), self._runner.app).agent.model
+        self._model = model
+        if not model.batch_api:
             raise FleetError(f"The job has batches for {pool.route.model}, but its agent now uses {model.source}.")
-        return Batches(model)
+        return model.batch_api
 
-    async def _send(self, api: Batches, pool: Pool) -> None:
+    async def _send(self, api: BatchApi, pool: Pool) -> None:
         name = new_id()
         if not (bodies := await self._pools.open_batch(pool, name)):
             return
@@ -123,7 +123,7 @@ class _Tender:
         if not await self._pools.name_batch(pool, name, provider_id):
             await api.cancel(provider_id)  # this worker was taken for dead, and the turns may have been sent again
 
-    async def _follow(self, api: Batches, pool: Pool, batch: Batch) -> None:
+    async def _follow(self, api: BatchApi, pool: Pool, batch: Batch) -> None:
         watch = self._watches.setdefault(batch.name, _Watch(pool.now))
         if not watch.dropped_at and (
             pool.overdue or (pool.halts != watch.halts and not await self._pools.is_wanted(pool, batch.name))
@@ -147,7 +147,7 @@ class _Tender:
             await self._give_back(pool, batch.name, presume=True)  # a 404: it was deleted, or the account has changed
         self._failing_since = None
 
-    async def _look_for(self, api: Batches, pool: Pool, batch: Batch, watch: _Watch) -> None:
+    async def _look_for(self, api: BatchApi, pool: Pool, batch: Batch, watch: _Watch) -> None:
         """The provider's answer was lost, and it has no way to make a batch only once.
 
         A batch of the same size may be this one. Only its results can tell, so until then it is never cancelled.
@@ -167,7 +167,7 @@ class _Tender:
         elif watch.dropped_at:
             await self._give_back(pool, batch.name, presume=True)
 
-    async def _hand_out(self, api: Batches, pool: Pool, name: str, provider_id: str, took: float) -> bool:
+    async def _hand_out(self, api: BatchApi, pool: Pool, name: str, provider_id: str, took: float) -> bool:
         """False if these are the results of some other batch."""
         turns = await self._pools.turns(pool, name)
         arrived: list[tuple[Turn, Completion | ModelError]] = []
@@ -176,14 +176,14 @@ class _Tender:
                 return False
             arrived.append((turns[key], outcome))
             if len(arrived) == DELIVERIES_AT_ONCE:
-                await self._deliver_all(api.model, pool, took, arrived)
+                await self._deliver_all(self._model, pool, took, arrived)
                 arrived.clear()
-        await self._deliver_all(api.model, pool, took, arrived)
+        await self._deliver_all(self._model, pool, took, arrived)
         await self._give_back(pool, name, presume=True)  # any that the results left out
         return True
 
     async def _deliver_all(
-        self, model: Anthropic, pool: Pool, took: float, arrived: list[tuple[Turn, Completion | ModelError]]
+        self, model: Model, pool: Pool, took: float, arrived: list[tuple[Turn, Completion | ModelError]]
     ) -> None:
         lookups = [outcome.used for turn, outcome in arrived if turn.could_hit and isinstance(outcome, Completion)]
         hits = sum(used.cache_read_tokens > 0 for used in lookups)
@@ -192,7 +192,7 @@ class _Tender:
         await asyncio.gather(*(self._deliver(model, pool, ttl, *each) for each in arrived))
 
     async def _deliver(
-        self, model: Anthropic, pool: Pool, ttl: str | None, turn: Turn, outcome: Completion | ModelError
+        self, model: Model, pool: Pool, ttl: str | None, turn: Turn, outcome: Completion | ModelError
     ) -> None:
         if isinstance(outcome, Completion):
             reason, tally = stop_reason_of(outcome, turn.shrunk), priced(model, outcome, batch=True)
@@ -200,7 +200,9 @@ class _Tender:
             return await self._pools.deliver(turn, Note(NOTE, ttl, now()), reply)
         if outcome.kind == ErrorKind.PERMANENT:
             await self._runner.store.pause(pool.job_id, str(outcome))
-        its_own = outcome.kind == ErrorKind.INVALID or (outcome.kind == ErrorKind.TRANSIENT and not pool.overdue)
+        its_own = outcome.kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG) or (
+            outcome.kind == ErrorKind.TRANSIENT and not pool.overdue
+        )
         note = Note(NOTE, [outcome.kind, str(outcome)] if its_own else None, now())
         await self._pools.deliver(turn, note, presume=outcome.billed)
 

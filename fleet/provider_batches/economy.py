@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NoReturn, cast
 
-import orjson
-
 from fleet.core.history import Note, Reply, now
 from fleet.core.records import JobSpec, digest, new_id
 from fleet.core.usage import Tally
@@ -17,9 +15,7 @@ from fleet.engine.run import Leave, Run
 from fleet.limits import admission
 from fleet.limits.bounds import Bound
 from fleet.models import ModelError, Request
-from fleet.models.anthropic.body import body_of
-from fleet.models.anthropic.model import Anthropic
-from fleet.models.base import ErrorKind
+from fleet.models.base import BatchApi, ErrorKind, Model
 from fleet.stores.base import Transition
 from fleet.stores.redis.pools import Pools, Route, Turn
 
@@ -53,14 +49,16 @@ async def take_turn(run: Run, request: Request) -> None:
     match run.state.notes.get(NOTE):
         case "waiting":  # something else woke it
             raise Leave(Transition.PARK)
-        case [kind, message] if kind == ErrorKind.INVALID or _failures_in_a_row(run) >= MOST_ATTEMPTS:
+        case [kind, message] if (
+            kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG) or _failures_in_a_row(run) >= MOST_ATTEMPTS
+        ):
             run.note(NOTE, None)
             raise ModelError(message)
-    if isinstance(model, Anthropic) and not run.resident and (deadline is None or now() / 1e6 < deadline):
-        await _defer(run, model, request)
+    if (api := model.batch_api) and not run.resident and (deadline is None or now() / 1e6 < deadline):
+        await _defer(run, model, api, request)
 
 
-async def _defer(run: Run, model: Anthropic, request: Request) -> NoReturn:
+async def _defer(run: Run, model: Model, api: BatchApi, request: Request) -> NoReturn:
     most, ttl = request.max_tokens, run.state.notes.get(NOTE)
     has_entry = request.turn > TURNS_BEFORE_AN_HOUR
     starts_one = request.turn == TURNS_BEFORE_AN_HOUR and not request.probably_last
@@ -74,9 +72,9 @@ async def _defer(run: Run, model: Anthropic, request: Request) -> NoReturn:
     await Pools(cast("RedisStore", run.runner.store).link).defer(
         run.lease,
         digest(job.id, job.created, model.account, model.name, model.price),
-        Route(record.address, model.name, model.account, _deadline(job), job.limits.patience),
+        Route(record.address, model.name, model.account or "", _deadline(job), job.limits.patience),
         Turn(record.id, new_id(), now(), request.max_tokens < most, _could_hit(run)),
-        orjson.dumps(body_of(model.name, request, model.cache)),
+        api.encode(request),
         Note(NOTE, WAITING, now()),
     )
     raise Leave(Transition.PARK)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
 import orjson
 
 from fleet.core.messages import Json
-from fleet.models.anthropic.model import Anthropic, classify, completion_of
-from fleet.models.base import Completion, ErrorKind, ModelError
+from fleet.models.anthropic.replies import classify, completion_of
+from fleet.models.base import Completion, ErrorKind, ModelError, Request
 from fleet.models.hosted import UNREADABLE, storable, unreadable
 
 if TYPE_CHECKING:
@@ -20,8 +20,13 @@ _LASTING = ("authentication_error", "permission_error", "billing_error", "not_fo
 
 
 class Batches:
-    def __init__(self, model: Anthropic) -> None:
-        self.model = model
+    def __init__(
+        self, name: str, encode: Callable[[Request], bytes], client: Callable[[], Awaitable[anthropic.AsyncAnthropic]]
+    ) -> None:
+        self._name, self._encode, self._connect = name, encode, client
+
+    def encode(self, request: Request) -> bytes:
+        return self._encode(request)
 
     async def create(self, bodies: Mapping[str, bytes]) -> str:
         import httpx2
@@ -36,7 +41,7 @@ class Batches:
                 error.kind != ErrorKind.UNKNOWN_MODEL
             ):  # a wrong model shows only in the results, so this 404 is the path's
                 raise
-            message = f"The server of {self.model.name} has no batch API. Cancel the job, and run it without economy."
+            message = f"The server of {self._name} has no batch API. Cancel the job, and run it without economy."
             raise ModelError(message, ErrorKind.PERMANENT) from error
         return str(response.json()["id"])
 
@@ -74,18 +79,16 @@ class Batches:
                 try:
                     outcome = self._outcome(storable(line.result.to_dict(warnings=False)))
                 except UNREADABLE as error:
-                    outcome = unreadable(self.model.name, error)
+                    outcome = unreadable(self._name, error)
                 yield line.custom_id, outcome
 
     def _outcome(self, result: Json) -> Completion | ModelError:
         if result["type"] == "succeeded":
             return completion_of(result["message"], {})
         if result["type"] != "errored":
-            return ModelError(
-                f"The request to {self.model.name} was {result['type']} in its batch.", ErrorKind.TRANSIENT
-            )
+            return ModelError(f"The request to {self._name} was {result['type']} in its batch.", ErrorKind.TRANSIENT)
         error = result["error"]["error"]
-        text = f"{self.model.name} answered in a batch: {error['message'].rstrip('.')}."
+        text = f"{self._name} answered in a batch: {error['message'].rstrip('.')}."
         if error["type"] in ("invalid_request_error", "request_too_large"):
             return ModelError(text)
         return ModelError(text, ErrorKind.PERMANENT if error["type"] in _LASTING else ErrorKind.TRANSIENT)
@@ -96,6 +99,6 @@ class Batches:
         import httpx2
 
         try:
-            yield await self.model.client()
+            yield await self._connect()
         except (anthropic.AnthropicError, httpx2.TransportError) as error:
-            raise classify(error, f"The batch API of {self.model.name}") from error
+            raise classify(error, f"The batch API of {self._name}") from error

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import orjson
 
-from fleet.core.messages import Json
 from fleet.core.records import digest
-from fleet.core.usage import Tally
+from fleet.models.anthropic.batches import Batches
 from fleet.models.anthropic.body import body_of
-from fleet.models.base import Completion, ErrorKind, ModelError, Request, client_for
-from fleet.models.hosted import UNREADABLE, Hosted, error_for, parse, storable, unreadable, whole_characters
+from fleet.models.anthropic.replies import classify, completion_of, read_stream
+from fleet.models.base import Completion, Request, client_for
+from fleet.models.hosted import UNREADABLE, Hosted, parse, unreadable
 from fleet.models.prices import listing
 
 if TYPE_CHECKING:
@@ -23,12 +22,6 @@ if TYPE_CHECKING:
     from fleet.models.anthropic.connection import Connection
 
 LONGEST_UNSTREAMED = 21_333  # tokens; a longer reply could outlast an idle connection
-_SPEND_LIMITS = (
-    "enforced_spend_limit_reached",
-    "contract_spend_limit_reached",
-    "linked_organization_spend_limit_reached",
-)
-_STATUS_IN_STREAM = {"rate_limit_error": 429, "invalid_request_error": 400, "authentication_error": 401}
 
 
 class Anthropic(Hosted):
@@ -49,6 +42,18 @@ class Anthropic(Hosted):
         if self._base_url and self._base_url.rstrip("/") != (usual or "https://api.anthropic.com").rstrip("/"):
             return self._api_key or "none", self._base_url  # the environment's key is not meant for this address
         return self._api_key or os.environ.get("ANTHROPIC_API_KEY"), self._base_url or usual
+
+    @property
+    def batch_api(self) -> Batches | None:
+        return Batches(self.name, lambda request: orjson.dumps(body_of(self.name, request, self.cache)), self.client)
+
+    def warms_cache(self, request: Request) -> bool:
+        return self.cache and "cache_control" not in request.options
+
+    def accepts_empty(self, request: Request) -> bool:
+        options = request.options
+        has_format = request.setup.output_schema or "format" in options.get("output_config", {})
+        return not has_format and options.get("thinking", {}).get("type") != "enabled"
 
     def prepare(self) -> None:
         import fleet.models.anthropic.connection  # noqa: F401
@@ -75,7 +80,7 @@ class Anthropic(Hosted):
         sent = orjson.dumps(body)
         try:
             if streamed:
-                return await _stream(connection.sdk, sent, request.on_text)
+                return await read_stream(connection.sdk, sent, request.on_text)
             content, headers = await connection.post_message(sent)
             return completion_of(parse(content), headers)
         except (anthropic.AnthropicError, httpx2.TransportError) as error:
@@ -87,78 +92,3 @@ class Anthropic(Hosted):
 @functools.lru_cache(maxsize=64)
 def _account(api_key: str | None, base_url: str | None) -> str:
     return digest(api_key, base_url, size=6)
-
-
-def completion_of(message: Json, headers: Mapping[str, str]) -> Completion:
-    usage, blocks = message["usage"], message["content"]
-    if not isinstance(usage, dict) or not isinstance(blocks, list):
-        raise KeyError("content and usage")
-    if any(block["type"] == "tool_use" and not isinstance(block["input"], dict) for block in blocks):
-        raise KeyError("a tool's input")
-    used = Tally(
-        input_tokens=usage.get("input_tokens") or 0,
-        output_tokens=usage.get("output_tokens") or 0,
-        cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
-        cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
-        searches=(usage.get("server_tool_use") or {}).get("web_search_requests") or 0,
-    )
-    for_an_hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
-    return Completion(blocks, message["stop_reason"] or "", used, headers, for_an_hour)
-
-
-async def _stream(client: anthropic.AsyncAnthropic, body: bytes, on_text: Callable[[str], None] | None) -> Completion:
-    import anthropic
-
-    stream_type = anthropic.AsyncStream[object]  # plain dicts: typed events cost ten times as much
-    events = await client.post("/v1/messages", content=body, cast_to=object, stream=True, stream_cls=stream_type)
-    message: Json = {}
-    pieces: dict[tuple[int, str], list[str]] = {}
-    event: Any
-    async with events:
-        async for event in events:
-            if event["type"] == "message_start":
-                message = event["message"]
-            elif event["type"] == "content_block_start":
-                message["content"].append(event["content_block"])
-            elif event["type"] == "content_block_delta":
-                delta = event["delta"]
-                if delta.pop("type") == "citations_delta":
-                    block = message["content"][event["index"]]
-                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
-                    continue
-                for name, piece in delta.items():
-                    pieces.setdefault((event["index"], name), []).append(piece or "")
-                if on_text and delta.get("text"):
-                    on_text(whole_characters(delta["text"]))
-            elif event["type"] == "message_delta":
-                message |= event["delta"]
-                message["usage"] |= {name: count for name, count in event["usage"].items() if count is not None}
-    if not message.get("stop_reason"):  # the SDK raises nothing when a stream ends early
-        raise ModelError("The reply's stream ended early.", ErrorKind.TRANSIENT, billed=True)
-    for (index, name), parts in pieces.items():
-        block, text = message["content"][index], "".join(parts)
-        if name != "partial_json":
-            block[name] = (block.get(name) or "") + text
-        elif text and message["stop_reason"] in ("tool_use", "end_turn", "pause_turn", "stop_sequence"):
-            block["input"] = parse(text)
-    return completion_of(storable(message), events.response.headers)
-
-
-def classify(error: Exception, model: str) -> ModelError:
-    import anthropic
-
-    if not isinstance(error, anthropic.APIStatusError):
-        from fleet.models.anthropic.connection import was_sent
-
-        cause, sent = error.__cause__ or error, was_sent(error)
-        what = f"The connection to {model} broke" if sent else f"Cannot reach {model}"
-        return ModelError(
-            f"{what}: {str(cause).rstrip('.') or type(cause).__name__}.", ErrorKind.TRANSIENT, billed=sent
-        )
-    headers, said = error.response.headers, error.api_message or error.message[:300]
-    mid_stream = error.status_code == 200
-    status = _STATUS_IN_STREAM.get(error.type or "", 500) if mid_stream else error.status_code
-    text = whole_characters(f"{model} answered {status}: {said.rstrip('.')}.")
-    out_of_credit = status == 400 and any(words in said for words in ("usage limits", "spend limit", "credit balance"))
-    key, spent = "ANTHROPIC_API_KEY where the agents run", out_of_credit or error.error_code in _SPEND_LIMITS
-    return error_for(status, text, headers, key=key, spent=spent, billed=mid_stream)

@@ -106,7 +106,12 @@ class OpenAI(Hosted):
         if isinstance(error, openai.APIConnectionError):
             cause, host = error.__cause__ or error, urlsplit(login.url).netloc.rpartition("@")[2]
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol)
-            return ModelError(f"Cannot reach {self.name} at {host}: {cause!r}", ErrorKind.TRANSIENT, billed=not unsent)
+            return ModelError(
+                f"Cannot reach {self.name} at {host}: {cause!r}",
+                ErrorKind.TRANSIENT,
+                billed=not unsent,
+                unreached=unsent,
+            )
         said = str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.message)
         said = whole_characters(said.replace(login.key, "[key]") if login.key else said)[:500].rstrip(".")
         if not isinstance(error, openai.APIStatusError):
