@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from fleet.core.functions import tool as tool
     from fleet.core.history import RunStatus as RunStatus
     from fleet.core.limits import Limits as Limits
+    from fleet.core.media import Document as Document
+    from fleet.core.media import Image as Image
     from fleet.core.messages import Message as Message
     from fleet.core.messages import ToolCall as ToolCall
     from fleet.core.quota import Quota as Quota
@@ -52,6 +54,7 @@ if TYPE_CHECKING:
     from fleet.core.usage import Usage as Usage
     from fleet.engine.approvals import Approval as Approval
     from fleet.models import Anthropic as Anthropic
+    from fleet.models import Fallback as Fallback
     from fleet.models import Model as Model
     from fleet.models import Ollama as Ollama
     from fleet.models import OpenAI as OpenAI
@@ -74,6 +77,7 @@ _MODULES = {
     "core.functions": "tool",
     "core.history": "RunStatus",
     "core.limits": "Limits",
+    "core.media": "Document Image",
     "core.messages": "Message ToolCall",
     "core.quota": "Quota",
     "core.read_result": "read_result",
@@ -85,7 +89,7 @@ _MODULES = {
     "core.usage": "Price Usage",
     "tools.subagent": "agent_tool",
     "tools.mcp": "mcp_tools",
-    "models": "Anthropic Model Ollama OpenAI",
+    "models": "Anthropic Fallback Model Ollama OpenAI",
     "tools.parallel": "parallelize",
     "engine.approvals": "Approval",
     "tools.spawn": "subagent_tools",

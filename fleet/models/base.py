@@ -136,6 +136,10 @@ class Model(ABC):
     def batch_api(self) -> BatchApi | None:
         return None
 
+    def highest_price(self, request: Request) -> Price | None:
+        """The price with every surcharge that the provider may add to this request. Budgets reserve by it."""
+        return self.price
+
     def warms_cache(self, request: Request) -> bool:
         """Whether one sibling should put the shared prefix into the provider's cache before the others ask."""
         return False
