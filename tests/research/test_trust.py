@@ -178,3 +178,24 @@ def test_a_worker_that_cannot_see_the_corpus_says_so_before_any_model_call(desk,
     [item] = desk.cluster.map(lead, ["Tusks?"], Limits()).results(timeout=60)
     assert f"cannot see the corpus: {tmp_path / 'docs'}" in item.error
     assert desk.requests() == []
+
+
+ZOO = Page("https://zoo.example/", "Walrus", "It has tusks of ivory.")
+OTHER = Page("https://other.example/", "Otter", "It holds hands.")
+
+
+@pytest.mark.parametrize(
+    ("looking", "status"),
+    [
+        ([WebFetch(ZOO, error="too_many_requests")], "failed"),
+        ([WebFetch(OTHER), WebFetch(ZOO, error="unavailable")], "failed"),
+        ([WebSearch("ivory", error="too_many_requests")], "failed"),
+        ([WebFetch(ZOO, error="url_not_accessible")], "failed"),
+        ([WebFetch(ZOO, error="too_many_requests"), WebFetch(ZOO)], "not found"),
+        ([WebFetch(OTHER), WebFetch(ZOO, error="url_not_accessible")], "not found"),
+        ([WebFetch(ZOO, error="unsupported_content_type")], "not found"),
+    ],
+)
+def test_nothing_is_called_not_found_after_a_lookup_that_may_work_later(desk, looking, status):
+    script = turns([WebSearch("tusks", [ZOO]), *looking, answer(cited(None))])
+    assert one_row(desk, script, sources=["--web"], code=int(status == "failed"))["status"] == status

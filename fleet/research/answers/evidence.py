@@ -18,6 +18,19 @@ from fleet.research.documents.document import Unreadable
 from fleet.research.documents.readers import extract
 from fleet.research.documents.text import clean
 
+_WEB_RESULTS = {"web_search_tool_result": "web search", "web_fetch_tool_result": "web fetch"}
+# The web tools' errors that the same request would meet again.
+_REFUSALS = (
+    "invalid_input",
+    "invalid_tool_input",
+    "max_uses_exceeded",
+    "query_too_long",
+    "unsupported_content_type",
+    "url_not_allowed",
+    "url_not_in_prior_context",
+    "url_too_long",
+)
+
 
 async def tree_of(state: State) -> list[State]:
     """A run and all the runs below it, each before its own children."""
@@ -56,6 +69,34 @@ def searches(tree: Sequence[State]) -> Iterator[Search]:
         elif isinstance(entry, Reply):
             for result in (block["content"] for block in entry.blocks if block["type"] == "web_search_tool_result"):
                 yield Search(found=bool(result)) if isinstance(result, list) else Search(error=result["error_code"])
+
+
+def setback(tree: Sequence[State]) -> str:
+    """A look-up that failed for a reason that may pass and was never made good, or nothing."""
+    failed: dict[object, str] = {}
+    worked: set[object] = set()
+    for tool, asked, error in _lookups(tree):
+        if not error:
+            worked |= {tool, (tool, asked)}
+        elif error not in _REFUSALS:
+            # A page that is not accessible may be gone for good, so it counts only if no page could be fetched.
+            failed.setdefault(tool if error == "url_not_accessible" else (tool, asked), f"a {tool} failed: {error}")
+    return next((why for lookup, why in failed.items() if lookup not in worked), "")
+
+
+def _lookups(tree: Sequence[State]) -> Iterator[tuple[str, str, str]]:
+    """Each use of a source: the tool, what it was given, and its error if any."""
+    inputs = {}
+    for entry in (entry for state in tree for entry in state.history):
+        # A corpus tool's "error" is the model's own mistake, such as a file that does not exist.
+        if isinstance(entry, ToolResult) and entry.call.name in ("search", "read") and entry.outcome != "error":
+            yield entry.call.name, str(entry.call.args), "" if entry.outcome == "done" else entry.content
+        for block in entry.blocks if isinstance(entry, Reply) else ():
+            if block["type"] == "server_tool_use":
+                inputs[block["id"]] = str(block["input"])
+            elif tool := _WEB_RESULTS.get(block["type"]):
+                error = block["content"].get("error_code", "") if isinstance(block["content"], dict) else ""
+                yield tool, inputs.get(block["tool_use_id"], ""), error
 
 
 def came_back_empty(tree: Sequence[State]) -> bool:

@@ -27,7 +27,8 @@ def outcome_of(spec: Spec, tree: Sequence[State]) -> Outcome:
     else:
         values = _own_values(spec, root.stop.answer) if spec.agent else _checked_values(spec, root.stop.answer, tree)
         status = row_status(values)
-        if status is Status.NOT_FOUND and (reason := _obstacle(tree, searches)):
+        lacking = any(value.status is not Status.ANSWERED for value in values)
+        if lacking and (reason := _obstacle(tree, searches)):
             status, values = Status.FAILED, []
     began = min((reply.started for reply in root.history if isinstance(reply, Reply)), default=root.stop.at)
     return Outcome(
@@ -57,7 +58,7 @@ def _obstacle(tree: Sequence[State], searches: list[evidence.Search]) -> str | N
             return shortfall(run.name, run.stop)
     if searches and all(search.error for search in searches):
         return f"every search failed: {searches[0].error}"
-    return None
+    return evidence.setback(tree)
 
 
 def _own_values(spec: Spec, answer: Any) -> list[Value]:
