@@ -40,10 +40,10 @@ services:
   worker:
     <<: *fleet
     build: {context: .., dockerfile: docker/Dockerfile}
-    command: [worker, "${FLEET_APP:-workers/research.py}", --concurrency=500, --grace=60, --http=0.0.0.0:9464]
+    command: [worker, "${FLEET_APP:-workers/research.py}", --concurrency=500, --grace=600, --http=0.0.0.0:9464]
     environment: *agents
     volumes: ["${FLEET_CORPUS:-../examples/research}:/corpus:ro"]
-    stop_grace_period: 90s
+    stop_grace_period: 630s
     deploy: {replicas: 2}
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz', timeout=5)"]

@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
@@ -17,22 +18,36 @@ import uvloop
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_lock = threading.Lock()
 _shared: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, since a fork keeps no threads
 before_exit: list[Callable[[], None]] = []
-
-
-def start_loop(name: str) -> asyncio.AbstractEventLoop:
-    loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
-    return loop
+os.register_at_fork(after_in_child=before_exit.clear)  # they wait for the parent's work
 
 
 def shared_loop() -> asyncio.AbstractEventLoop:
-    with _lock:
-        if os.getpid() not in _shared:
-            _shared[os.getpid()] = start_loop("fleet")
-        return _shared[os.getpid()]
+    """It takes no lock, which a fork could inherit in its held state."""
+    if (loop := _shared.get(os.getpid())) is None:
+        new = uvloop.new_event_loop()
+        if (loop := _shared.setdefault(os.getpid(), new)) is new:
+            threading.Thread(target=_run, args=[loop], name="fleet", daemon=True).start()
+        else:
+            new.close()
+    return loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    """asyncio lets these two out of the loop as well as giving them to the task's waiter. Others still need it."""
+    while True:
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            return loop.run_forever()
+
+
+def share_celery_app() -> None:
+    """Make this thread's Celery application, if the program has one, that of Fleet's threads too.
+
+    Celery keeps it for each thread, so a `shared_task` called from a tool would go to an unconfigured one.
+    """
+    if celery := sys.modules.get("celery"):
+        celery.current_app.set_default()
 
 
 @atexit.register

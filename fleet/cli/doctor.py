@@ -19,7 +19,7 @@ def doctor_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def doctor(args: argparse.Namespace) -> int:
-    logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)  # the finding says it better
+    logging.getLogger("fleet").setLevel(logging.ERROR)  # the finding says it better
     findings = [*_check_cluster(args), check_key(), check_collector()]
     if args.json:
         show_json([finding._asdict() for finding in findings])

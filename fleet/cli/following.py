@@ -25,6 +25,7 @@ from fleet.stores.base import Unreachable
 PAUSED, INTERRUPTED = 3, 130  # exit codes
 _BY_CTRL_C = "It was interrupted with Ctrl+C."
 _TICK_SECONDS = 0.4
+_UNPAID_CALLS_SECONDS = 30  # a tool may be waiting for a subagent, which the pause has stopped
 _pressed = threading.Event()
 
 
@@ -72,7 +73,7 @@ def follow(
 
     Its owner's Ctrl+C pauses it. Anyone else's raises KeyboardInterrupt and leaves it alone, as does a second one.
     """
-    end = asyncio.run_coroutine_threadsafe(_narrate(job) if verbose else job.await_end(), shared_loop())
+    end = asyncio.run_coroutine_threadsafe(_settled(job, verbose, owner), shared_loop())
     pace, pausing = _Pace(), False
     with contextlib.ExitStack() as stack:
         stack.callback(end.cancel)
@@ -91,22 +92,41 @@ def follow(
                 if update:
                     update(progress.items_finished, progress.items, _line(progress, unit, pace))
             if over:
-                with contextlib.suppress(JobPaused):
-                    end.result()
+                end.result()
                 return progress
             concurrent.futures.wait([end], _TICK_SECONDS)
 
 
-async def _narrate(job: Job) -> Progress:
-    from fleet.cluster.client.watch import watching
-    from fleet.terminal import Terminal
+async def _settled(job: Job, verbose: bool, owner: bool) -> None:
+    """After a pause, the job's owner stays for the calls in flight, so that what it reports and writes is final."""
+    async with contextlib.AsyncExitStack() as stack:
+        if verbose:
+            from fleet.cluster.client.watch import watching
+            from fleet.terminal import Terminal
 
-    async with watching(job, Terminal()):
-        return await job.await_end()
+            await stack.enter_async_context(watching(job, Terminal()))
+        paused_at = None
+        while True:
+            with contextlib.suppress(JobPaused):
+                await job.await_end()
+                return
+            progress, paused_at = await job.aprogress(), paused_at or time.monotonic()
+            worth_it = progress.reserved or time.monotonic() - paused_at < _UNPAID_CALLS_SECONDS
+            if not (owner and progress.runs_working and worth_it and await job.cluster.aworkers()):
+                return
 
 
 def say_detached(job: Job) -> None:
     say(f"Stopped watching. Job {job.id} is left as it is.")
+
+
+def exit_code(progress: Progress) -> int:
+    """A few failed items do not fail a batch; nothing but failures does."""
+    if progress.status == JobStatus.PAUSED:
+        return PAUSED
+    return int(
+        progress.status != JobStatus.DONE or (progress.spec.batch and progress.items_failed == progress.items > 0)
+    )
 
 
 def conclude(job: Job, progress: Progress, args: argparse.Namespace) -> int:
@@ -116,7 +136,9 @@ def conclude(job: Job, progress: Progress, args: argparse.Namespace) -> int:
         return 1
     if progress.status != JobStatus.PAUSED:
         return 0
-    say(f"fleet: {progress.message}\nNothing is lost. Go on with:\n  {resume_command(progress, args)}")
+    lost = progress.usage.presumed_cost
+    kept = f"Lost calls count as {money(lost)}; all else is kept" if lost else "Nothing is lost"
+    say(f"fleet: {progress.message}\n{kept}. Go on with:\n  {resume_command(progress, args)}")
     return INTERRUPTED if _BY_CTRL_C in str(progress.message) else PAUSED
 
 

@@ -94,7 +94,7 @@ def _watch(job: Job, args: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         following.say_detached(job)
         raise
-    return {JobStatus.DONE: 0, JobStatus.PAUSED: following.PAUSED}.get(progress.status, 1)
+    return following.exit_code(progress)
 
 
 def _show_job(job: Job, args: argparse.Namespace) -> None:

@@ -116,6 +116,6 @@ def see_through(job: Job, args: argparse.Namespace) -> int:
     if progress.spec.batch:
         say(f"{counted(progress.items, 'item')}, {progress.items_failed:,} failed; {totals}.")
         say(f"Write its results with: {command_for(args, 'export', job.id)}")
-        return int(progress.items_failed == progress.items > 0)
+        return following.exit_code(progress)
     say(f"Done: {totals}.")
     return 0

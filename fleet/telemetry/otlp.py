@@ -1,14 +1,13 @@
-"""Spans to a collector, in OTLP's wire format.
+"""Spans in OTLP's wire format.
 
-The SDK's exporters do the sending, so every OTEL_EXPORTER_OTLP_* variable keeps its meaning. Their encoder is left
-out: it builds each attribute as an object, which costs several times as much as writing the bytes.
+The SDK's encoder builds each attribute as an object, which costs several times as much as writing the bytes.
 """
 
 from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fleet.telemetry.spans import Span
@@ -85,23 +84,11 @@ def requests_for(spans: Iterable[Span], resource: Mapping[str, Any]) -> Iterator
         yield _field(1, source + _field(2, scope + body))
 
 
-def sdk_exporter(timeout: float | None = None) -> Any:
+def sdk_exporter() -> Any:
     if uses_grpc():
         from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as Grpc
 
-        return Grpc(timeout=timeout)
+        return Grpc()
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as Http
 
-    return Http(timeout=timeout)
-
-
-def sender(timeout: float | None = None) -> Callable[[bytes], bool]:
-    """Something that sends one request, and says whether the collector took it. It leans on the SDK's internals."""
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-    from opentelemetry.sdk.trace.export import SpanExportResult
-
-    exporter = sdk_exporter(timeout)
-    if not uses_grpc():
-        return lambda request: bool(exporter._client.export(request).success)
-    exporter._translate_data = ExportTraceServiceRequest.FromString
-    return lambda request: exporter.export(request) is SpanExportResult.SUCCESS
+    return Http()

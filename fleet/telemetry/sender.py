@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+from fleet.telemetry.collector import Export
+
 log = logging.getLogger("fleet")
 T = TypeVar("T")
 
@@ -20,9 +22,9 @@ _STALLED_SECONDS = 2  # at exit, a batch that takes longer than this means that 
 
 
 class Sender(Generic[T]):
-    """`send` says whether the batch arrived. `settle` is told of each batch that was sent or given up."""
+    """`settle` is told of each batch that was sent or given up."""
 
-    def __init__(self, send: Callable[[list[T]], bool], settle: Callable[[list[T]], None] = lambda batch: None) -> None:
+    def __init__(self, send: Callable[[list[T]], Export], settle: Callable[[list[T]], None] = lambda _: None) -> None:
         self.dropped = 0
         self._send, self._settle = send, settle
         self._waiting: deque[T] = deque()
@@ -58,7 +60,7 @@ class Sender(Generic[T]):
                 try:
                     self._deliver(batch)
                     self._settle(batch)
-                except Exception:
+                except BaseException:  # a program's own exporter may raise anything
                     self.dropped += len(batch)
                     log.exception("The spans of %d runs could not be exported.", len(batch))
                 for _ in batch:
@@ -66,9 +68,9 @@ class Sender(Generic[T]):
 
     def _deliver(self, batch: list[T]) -> None:
         self._trying_since = self._trying_since or time.monotonic()
-        while not self._send(batch):
-            if self._stalled_for() > _RETRY_SECONDS:
-                self.dropped += len(batch)
-                return
-            time.sleep(1)
-        self._trying_since = None
+        while (result := self._send(batch)) is Export.TRY_AGAIN and self._stalled_for() < _RETRY_SECONDS:
+            time.sleep(min(1 + self._stalled_for() / 4, 15))
+        if result is not Export.ACCEPTED:
+            self.dropped += len(batch)
+        if result is not Export.TRY_AGAIN:
+            self._trying_since = None

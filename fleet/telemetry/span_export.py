@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import multiprocessing.util
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,8 @@ from opentelemetry import trace
 from fleet import event_loop as loop
 from fleet.core.records import JobSpec
 from fleet.core.state import State
-from fleet.telemetry import otlp, trace_settings
+from fleet.telemetry import collector, otlp, trace_settings
+from fleet.telemetry.collector import Export
 from fleet.telemetry.sender import MOST_WAITING, Sender
 from fleet.telemetry.spans import Span, spans_of
 from fleet.telemetry.tracing import is_sampled, span_context
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 _QUEUED_SPANS = 100_000  # the SDK's default of 2,048 drops most of a burst
 _FLUSH_EVERY = 512  # spans, so that the default queue of a program's own provider never fills
 _EXIT_SECONDS = 30
-_lock = threading.Lock()
+_locks: dict[int, threading.Lock] = {}  # by process id, since a fork may inherit one that is held
 
 
 class Spans:
@@ -35,7 +37,7 @@ class Spans:
 
     @staticmethod
     def if_wanted() -> Spans | None:
-        with _lock:
+        with _locks.setdefault(os.getpid(), threading.Lock()):
             if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider) and trace_settings.collector():
                 _install_provider()
             provider = trace.get_tracer_provider()
@@ -47,12 +49,12 @@ class Spans:
     def of(self, state: State, job: JobSpec | None = None) -> list[Span]:
         return spans_of(state, job, self._content) if state.stop and is_sampled(state.record) else []
 
-    def send(self, spans: list[Span]) -> bool:
-        """It blocks. False means that they should be sent again."""
+    def send(self, spans: list[Span]) -> Export:
+        """It blocks."""
         for start in range(0, len(spans), _FLUSH_EVERY):
             self._hand_over(spans[start : start + _FLUSH_EVERY])
             self.flush()
-        return True
+        return Export.ACCEPTED
 
     def flush(self) -> None:
         self._tracer.span_processor.force_flush()
@@ -91,13 +93,14 @@ class _Direct(Spans):
 
     def __init__(self) -> None:
         super().__init__(trace.get_tracer("fleet"))
-        self._post = otlp.sender()
+        self._post = collector.connect()
 
-    def send(self, spans: list[Span]) -> bool:
-        sent = all(map(self._post, otlp.requests_for(spans, self._tracer.resource.attributes)))
-        if sent:
-            self.flush()
-        return sent
+    def send(self, spans: list[Span]) -> Export:
+        for request in otlp.requests_for(spans, self._tracer.resource.attributes):
+            if (result := self._post(request)) is not Export.ACCEPTED:
+                return result
+        self.flush()
+        return Export.ACCEPTED
 
     def left(self, run: Run) -> None:
         if run.finished and len(self._sender) < MOST_WAITING:
@@ -106,8 +109,15 @@ class _Direct(Spans):
     @functools.cached_property
     def _sender(self) -> Sender[list[Span]]:
         sender = Sender[list[Span]](lambda runs: self.send([span for spans in runs for span in spans]))
-        atexit.register(sender.flush, _EXIT_SECONDS)
-        loop.before_exit.append(lambda: sender.flush(_EXIT_SECONDS))  # background runs finish later than that
+        owner = os.getpid()
+
+        def flush() -> None:
+            if os.getpid() == owner:  # a fork inherits the queue, but not the thread that empties it
+                sender.flush(_EXIT_SECONDS)
+
+        atexit.register(flush)
+        multiprocessing.util.Finalize(None, flush, exitpriority=0)  # its children skip atexit
+        loop.before_exit.append(flush)  # background runs finish later than that
         return sender
 
 

@@ -6,20 +6,20 @@ import os
 from urllib.parse import SplitResult, urlsplit
 
 
-def _otlp(name: str) -> str:
+def otlp_setting(name: str) -> str:
     return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
 
 
 def collector() -> SplitResult | None:
     """None if traces are not to be exported."""
     off = os.environ.get("OTEL_TRACES_EXPORTER") == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
-    if off or not (endpoint := _otlp("ENDPOINT")):
+    if off or not (endpoint := otlp_setting("ENDPOINT")):
         return None
     return urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")  # gRPC takes a bare host and port
 
 
 def uses_grpc() -> bool:
-    return _otlp("PROTOCOL") == "grpc"
+    return otlp_setting("PROTOCOL") == "grpc"
 
 
 def captures_content() -> bool:

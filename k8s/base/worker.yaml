@@ -14,7 +14,7 @@ spec:
       labels: {app.kubernetes.io/name: worker, fleet/client: "true"}
     spec:
       # The drain (--grace), then time to hand runs back and flush spans.
-      terminationGracePeriodSeconds: 90
+      terminationGracePeriodSeconds: 630
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -34,7 +34,7 @@ spec:
         - name: worker
           image: fleet-agents:0.1.0
           command: [fleet, worker]
-          args: [$(FLEET_APP), --concurrency=500, --grace=60, --http=0.0.0.0:9464]
+          args: [$(FLEET_APP), --concurrency=500, --grace=600, --http=0.0.0.0:9464]
           env:
             - {name: FLEET_APP, value: workers/research.py}
             - name: FLEET_URL

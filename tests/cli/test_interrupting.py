@@ -24,6 +24,26 @@ def test_ctrl_c_pauses_a_run_keeps_calls_in_flight_and_says_how_to_resume(fleet)
     assert len(fleet.asked("held-a")) == 3
 
 
+def test_a_second_ctrl_c_leaves_and_the_calls_in_flight_are_still_saved(alone):
+    run = alone.start("run", f"{APP}:tree", "held:3", "--workers", 1)
+    alone.wait_at("held", 3)
+    run.send_signal(signal.SIGINT)
+    read_until(run.stderr, "Pausing")
+    run.send_signal(signal.SIGINT)
+    assert "once their calls in flight have finished" in finish(run, 130).stderr
+    alone.open("held")
+
+    assert alone("resume", "--workers", 1).stdout == "held.0 held.1 held.2\n"
+    assert len(alone.asked("held")) == 3 and not alone.json("status")["usage"]["presumed_cost"]
+
+
+def test_following_a_batch_fails_only_if_every_item_did(fleet, cluster):
+    for prompts, code in ((["bad1", "bad.1"], 1), (["bad1", "good"], 0)):
+        job = cluster.map("tree", prompts)
+        fleet("status", job.id, "--watch", code=code)
+        fleet("resume", job.id, code=code)
+
+
 def test_ctrl_c_pauses_a_batch_and_resuming_writes_its_file(alone):
     (alone.folder / "rows.csv").write_text("question\nheld.0\nheld.1\nheld.2\nheld.3\n")
     small = ["--workers", 1, "--concurrency", 1]

@@ -31,7 +31,7 @@ def test_our_message_is_what_celery_would_send_for_a_chord_header(url):
         body = app.signature(TASK, immutable=True, task_id="parent")
         ids = {"task_id": "child", "root_id": "root", "parent_id": "parent", "group_id": "group", "group_index": 3}
         app.send_task(TASK, shadow="researcher", chord=body, ignore_result=True, **ids)
-        theirs = orjson.loads(client.rpop("fleet"))
+        theirs = orjson.loads(client.rpop("fleet:celery:fleet"))
         channel = connection.default_channel
         messages = (channel.Message(each, channel=channel, accept={"application/x-msgpack"}) for each in (ours, theirs))
         mine, celerys = (Request(message, app=app) for message in messages)

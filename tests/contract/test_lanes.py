@@ -23,6 +23,6 @@ def test_a_lane_widens_with_what_the_workers_of_its_queue_can_take(redis_url, se
             for child in children:
                 child.state.record.resident, child.state.record.queue = False, queue
             await root.commit(children=children)
-            return await root.store.link.client.llen(f"{queue}\x06\x166")
+            return await root.store.link.client.llen(f"fleet:celery:{queue}\x06\x166")
 
     assert asyncio.run(main()) == sent

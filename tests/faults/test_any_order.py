@@ -63,7 +63,7 @@ class World:
             busy = [sender for runner in self.everyone if (sender := runner.store.link._sender)]
             quiet = 0 if busy and await asyncio.wait(busy) else quiet + 1
         self.calls = [reply for reply in self.calls if not reply.done()]
-        for key in ("fleet", "fleet\x06\x166"):
+        for key in ("fleet:celery:fleet", "fleet:celery:fleet\x06\x166"):
             self.messages += [orjson.loads(m)["headers"]["id"] for m in self.rig.redis.client.rpop(key, 999) or ()]
 
     async def act(self, job):

@@ -145,7 +145,7 @@ def test_a_redis_that_would_evict_keys_is_refused(rig):
 def test_lost_duplicated_and_unreadable_messages_hang_nothing(rig):
     client, prompts = rig.redis.client, [fan(f"r{i}", 2) for i in range(6)]
     job = rig.cluster.map("root", prompts)
-    messages = client.rpop("fleet", 100)
+    messages = client.rpop("fleet:celery:fleet", 100)
     assert len(messages) == 6
     spoiled = [
         b"\xff not json",
@@ -156,10 +156,10 @@ def test_lost_duplicated_and_unreadable_messages_hang_nothing(rig):
         messages[3].replace(b"x-msgpack", b"x-unknown"),
         messages[4].replace(job.id.encode(), b"no-such-job"),
     ]
-    client.lpush("fleet", *spoiled, *[messages[5]] * 3)
+    client.lpush("fleet:celery:fleet", *spoiled, *[messages[5]] * 3)
     pid = rig.start_worker()
     assert [unmarked(item.output) for item in job.results(60)] == list(map(expected, prompts))
-    client.lpush("fleet", *messages)  # long after their runs have finished
+    client.lpush("fleet:celery:fleet", *messages)  # long after their runs have finished
     assert rig.cluster.submit("root", plan("after")).result(60).status == "done"
     assert promises.retried(rig.journal()) == [] and rig.workers[pid].is_alive()
 

@@ -178,6 +178,18 @@ def test_doctor_names_each_thing_that_is_wrong(tmp_path, models_api):
         )
 
 
+def test_a_managed_redis_that_denies_info_or_has_no_append_only_file_draws_only_a_warning(tmp_path, models_api):
+    with Site(tmp_path, ANTHROPIC_BASE_URL=models_api) as site:
+        site.admin.config_set("appendonly", "no")
+        site.admin.execute_command("ACL", "SETUSER", "default", "-config")
+        (worker,) = site.add_workers(1)
+        assert doctor(site) == (0, {"persistence": "warning"})
+        site.admin.execute_command("ACL", "SETUSER", "default", "-@dangerous")
+        assert doctor(site) == (0, {"settings": "warning"})
+        assert [item.ok for item in site.cluster.map("leaf", ["q"]).results(60)] == [True]
+        assert worker.metric("fleet_redis_up") == 1
+
+
 def test_doctor_notices_workers_that_differ(site, tmp_path):
     (tmp_path / "older.py").write_text(
         "import importlib.metadata as metadata\n"

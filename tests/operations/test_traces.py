@@ -14,6 +14,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otl
 from fleet import Limits
 from fleet.cluster.client.jaeger_urls import job_url
 from fleet.core.history import Reply, ToolResult
+from fleet.telemetry.collector import Export
 from fleet.telemetry.otlp import requests_for
 from fleet.telemetry.sender import Sender
 from fleet.telemetry.spans import Span
@@ -305,7 +306,7 @@ def test_the_encoder_agrees_with_protobuf_and_splits_large_exports():
 
 
 def test_a_collector_that_was_down_gets_what_it_missed():
-    answers, arrived = iter([False, True]), []
+    answers, arrived = iter([Export.TRY_AGAIN, Export.ACCEPTED]), []
     sender = Sender(lambda batch: next(answers), arrived.extend)
     sender.add(["a", "b"])
     wait_until(lambda: arrived)

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fleet.core.errors import FleetError
+from fleet.forks import close_in_forks
 
 PORT = 5555
 _DEFAULTS = {
@@ -46,7 +47,8 @@ def running(url: str, host: str = "127.0.0.1", port: int = PORT) -> Iterator[str
         text=True,
         start_new_session=True,
     ) as process:
-        assert process.stdout
+        assert process.stdin and process.stdout
+        close_in_forks(process.stdin)
         if not (said := process.stdout.readline().strip()).startswith("http://"):
             raise FleetError(said or "Flower did not start.")
         yield said

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import socket
 import time
 import weakref
@@ -16,7 +17,9 @@ from typing import Any, Protocol
 
 import orjson
 from kombu.transport import redis, virtual
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import AuthenticationError, OutOfMemoryError, RedisError
+
+from fleet.core.errors import FleetError
 
 log = logging.getLogger("fleet")
 
@@ -28,6 +31,7 @@ for _, key in ipairs(KEYS) do
 end
 """
 MOST_AT_ONCE = 64
+_REPORT_SECONDS = 30
 _sentinel_pools: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -86,7 +90,8 @@ class _WakeUps(redis.Channel):
         """Wait for one message. A script follows in the same write, so that more come in the same round trip."""
         if not (queues := self._queue_cycle.consume(len(self.active_queues))):
             return
-        keys = [key for lists in zip(*map(self._lists_of, queues), strict=True) for key in lists]
+        by_priority = zip(*map(self._lists_of, queues), strict=True)
+        keys = [self.global_keyprefix + name for names in by_priority for name in names]
         more = min(self.intake.room() if self.intake else 1, MOST_AT_ONCE) - 1
         self._in_poll = connection = self.client.connection
         self._brpop_sent_at = time.monotonic()
@@ -109,14 +114,14 @@ class _WakeUps(redis.Channel):
     def take_urgent(self) -> None:
         """Small jobs have the first list of each queue, and may use the slots that others must leave free."""
         if self.intake and (room := min(self.intake.room(urgent=True), MOST_AT_ONCE)) > 0:
-            queues = self.active_queues
+            queues = [self.global_keyprefix + queue for queue in self.active_queues]
             with self.conn_or_acquire() as client:
                 self._hand_over([client.eval(_TAKE, len(queues), *queues, room)])
 
     def _hand_over(self, replies: list[list[bytes] | None]) -> bool:
         """Each reply is the name of a list and then its messages, or nothing."""
         for key, *messages in filter(None, replies):
-            queue = key.decode().rsplit(self.sep, 1)[0]
+            queue = key.decode().removeprefix(self.global_keyprefix).rsplit(self.sep, 1)[0]
             self._queue_cycle.rotate(queue)
             for message in messages:
                 try:
@@ -151,9 +156,16 @@ class Transport(redis.Transport):
 
     def establish_connection(self) -> Any:
         """Celery's own retries back off to 30 s, which would keep workers idle long after Redis is back."""
+        reported = -math.inf
         while True:
-            with contextlib.suppress(*self.connection_errors):  # the store's connection reports the outage
+            try:
                 return super().establish_connection()  # type: ignore[no-untyped-call]
+            except AuthenticationError as error:  # the URL cannot change while this process lives
+                raise FleetError(f"Redis refused the login of Celery's connection: {error}") from None
+            except self.connection_errors as error:
+                if time.monotonic() - reported > _REPORT_SECONDS:
+                    reported = time.monotonic()
+                    log.warning("This worker takes no work until Celery can reach Redis: %s", error)
             time.sleep(0.2)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import os
 from collections.abc import Iterator
@@ -12,10 +13,10 @@ from redis import ResponseError
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.progress import JobStatus
 from fleet.event_loop import wait_for
-from fleet.telemetry import otlp, trace_settings
+from fleet.telemetry import collector, otlp, trace_settings
 
 _PROVIDER_SECONDS = 10
-_COLLECTOR_SECONDS = 3  # its exporter spends them on retries, even when the connection is refused
+_COLLECTOR_SECONDS = 3
 _NEARLY_FULL = 0.6  # from here on, a batch's inputs are not taken in
 
 
@@ -27,20 +28,27 @@ class Finding(NamedTuple):
 
 async def _settings(cluster: Cluster) -> dict[str, Any]:
     client = cluster.store.link.client
-    info: dict[str, Any] = await client.info()
-    try:
-        return info | dict(await client.config_get("appendfsync"))
-    except ResponseError:  # managed services turn CONFIG off
-        return info
+    found: dict[str, Any] = {}
+    for ask in (client.info, lambda: client.config_get("appendfsync")):
+        with contextlib.suppress(ResponseError):  # ACLs often deny INFO, and managed services turn CONFIG off
+            found |= await ask()
+    return found
 
 
 def check_redis(cluster: Cluster) -> Iterator[Finding]:
     cluster.workers()  # raises with the cause if Redis is away, too old or refuses the script
     info = wait_for(_settings(cluster))
     used, most = info.get("used_memory", 0), info.get("maxmemory", 0)
-    yield Finding("redis", "ok", f"version {info.get('redis_version')} at {cluster.store.link.url}")
+    yield Finding("redis", "ok", f"version {info.get('redis_version', 'unknown')} at {cluster.store.link.url}")
+    if "redis_version" not in info:
+        fix = "Allow it with `+info`, or see that Redis persists its data and has `maxmemory-policy noeviction`."
+        yield Finding("settings", "warning", f"INFO is denied, so persistence and memory are unchecked. {fix}")
+        return
 
-    if not info.get("aof_enabled"):
+    if not info.get("aof_enabled") and (info.get("connected_slaves") or "appendfsync" not in info):
+        risk = "jobs survive a restart only through a replica"  # all that a service such as ElastiCache offers
+        yield Finding("persistence", "warning", f"no append-only file, so {risk}. Keep one, with automatic failover.")
+    elif not info.get("aof_enabled"):
         yield Finding("persistence", "failed", "a restart of Redis would lose jobs. Set `appendonly yes`.")
     elif info.get("aof_last_write_status", "ok") != "ok":
         yield Finding("persistence", "failed", "Redis cannot write its append-only file. Check its disk.")
@@ -119,7 +127,7 @@ def check_collector() -> Finding:
     if (endpoint := trace_settings.collector()) is None:
         return Finding("collector", "warning", "traces are off here. Set OTEL_EXPORTER_OTLP_ENDPOINT to export them.")
     where = f"{endpoint.netloc.rpartition('@')[2]} over {'gRPC' if trace_settings.uses_grpc() else 'HTTP'}"
-    if otlp.sender(_COLLECTOR_SECONDS)(otlp.NO_SPANS):
+    if collector.connect(_COLLECTOR_SECONDS)(otlp.NO_SPANS) is collector.Export.ACCEPTED:
         return Finding("collector", "ok", where)
     fix = "Check that it runs, and OTEL_EXPORTER_OTLP_PROTOCOL: port 4317 takes grpc, and 4318 http/protobuf."
     return Finding("collector", "failed", f"nothing accepts spans at {where}. {fix}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import importlib.util
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -16,9 +17,12 @@ from types import ModuleType
 from fleet.cluster.embedded.server import Server, lock
 from fleet.core.errors import FleetError
 from fleet.core.records import DEFAULT_QUEUE
+from fleet.forks import close_in_forks
+
+log = logging.getLogger("fleet")
 
 CLIENTS_LOCK = "clients.lock"
-READY, STAYING = "ready", "staying"
+READY, STAYING, DRAINING = "ready", "staying", "draining"
 
 
 def locate(app: str | os.PathLike[str] | ModuleType) -> str:
@@ -51,6 +55,7 @@ class Embedded:
         self.server = Server(directory)
         self.url, self.directory = self.server.url, self.server.directory
         self._present = lock(self.directory / CLIENTS_LOCK, fcntl.LOCK_SH)
+        self._owner = os.getpid()
         self._crews: list[subprocess.Popen[str]] = []
 
     def start_workers(
@@ -65,7 +70,7 @@ class Embedded:
             return located, home
         orders = {"app": located, "directory": str(self.directory), "count": count, "concurrency": concurrency}
         env = {**os.environ, "PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)}
-        with open(self.directory / "workers.log", "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+        with open(self.directory / "workers.log", "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
             crew = subprocess.Popen(
                 [
                     sys.executable,
@@ -75,26 +80,31 @@ class Embedded:
                 ],
                 stdin=subprocess.PIPE,  # its end tells the crew that this process has gone, however it went
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=out,
                 env=env,
                 text=True,
                 start_new_session=True,  # Ctrl+C is for this process to act on
             )
         self._crews.append(crew)
-        assert crew.stdout
+        assert crew.stdin and crew.stdout
+        close_in_forks(crew.stdin)
         if (said := crew.stdout.readline().strip()) != READY:
             raise FleetError(said or f"The workers did not start. See {self.directory / 'workers.log'}.")
         return located, home
 
     def close(self) -> None:
+        if os.getpid() != self._owner:  # a forked child may use the cluster, but has no share in it
+            return
         if self._present:
             self._present.close()
         for crew in self._crews:
             assert crew.stdin and crew.stdout
             crew.stdin.close()
             with crew.stdout:
-                staying = crew.stdout.readline().strip() == STAYING
-            if staying:
+                said = crew.stdout.readline().strip()
+            if said == DRAINING:
+                log.warning("The workers will stop once their calls in flight have finished and been saved.")
+            if said:
                 threading.Thread(target=crew.wait, daemon=True).start()
             else:
                 crew.wait()

@@ -22,6 +22,7 @@ from typing import IO
 
 from fleet.core.errors import FleetError
 from fleet.core.records import digest
+from fleet.forks import close_in_forks
 
 _LONGEST_SOCKET_PATH = 100
 _STARTING_SECONDS = 30
@@ -41,6 +42,7 @@ _SETTINGS = {
 def lock(path: Path, kind: int) -> IO[bytes] | None:
     """Held until the file is closed. None if LOCK_NB was given and someone else has it."""
     file = path.open("ab")
+    close_in_forks(file)
     try:
         fcntl.flock(file, kind)
     except BlockingIOError:

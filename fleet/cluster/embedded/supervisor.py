@@ -18,14 +18,15 @@ import time
 from typing import Any
 
 from fleet.cluster.client.cluster import Cluster
-from fleet.cluster.embedded.launcher import CLIENTS_LOCK, READY, STAYING
+from fleet.cluster.embedded.launcher import CLIENTS_LOCK, DRAINING, READY, STAYING
 from fleet.cluster.embedded.server import Server, is_locked
 from fleet.core.errors import FleetError
 from fleet.core.records import new_id
 from fleet.event_loop import wait_for
 from fleet.notifications.outbox import unsent
 
-GRACE_SECONDS = 5
+_OWNER_WAITS_SECONDS = 2  # for calls in flight, which then finish without it
+_LONGEST_DRAIN_SECONDS = 630  # a worker's grace period, and time to hand its runs back
 
 
 class Supervisor:
@@ -34,7 +35,7 @@ class Supervisor:
         self._home, self._count = queues[0], count
         self._workers: dict[str, subprocess.Popen[bytes]] = {}
         self._errors = os.pipe()
-        self._told_to_stop = False
+        self._told_to_stop = self._deleted = False
         self._leaving = threading.Event()
         # In a thread of its own, since anything else that the crew does may be waiting for Redis.
         self._minder = threading.Thread(target=self._keep_redis_running, daemon=True)
@@ -50,7 +51,7 @@ class Supervisor:
             sys.executable,
             "-m",
             "fleet.cluster.embedded.worker_main",
-            json.dumps({**orders, "grace": GRACE_SECONDS}),
+            json.dumps(orders),
         ]
         self._workers[id] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, pass_fds=[self._errors[1]])
 
@@ -92,7 +93,7 @@ class Supervisor:
                 print(error, file=sys.stderr, flush=True)
                 self._leaving.wait(5)
             except FileNotFoundError:  # the directory has been deleted
-                self._told_to_stop = True
+                self._told_to_stop = self._deleted = True
 
     def _mend(self) -> None:
         for id, process in list(self._workers.items()):
@@ -120,14 +121,26 @@ class Supervisor:
         # Looked at last, since a result to deliver is stored with the commit that ends its run.
         return bool(wait_for(unsent(self._cluster.store, self._home)))
 
+    def _holds_runs(self) -> bool:
+        with contextlib.suppress(FleetError):
+            return any(worker.runs for worker in self._cluster.workers() if worker.id in self._workers)
+        return True
+
     def _stop(self) -> None:
+        """A worker ends its own drain, when its calls have finished or its grace period is over."""
         for process in self._workers.values():
-            process.terminate()
-        for process in self._workers.values():
-            try:
-                process.wait(GRACE_SECONDS + 10)
-            except subprocess.TimeoutExpired:
-                process.kill()
+            assert process.stdin
+            process.stdin.close()
+        began, told = time.monotonic(), False
+        while running := [process for process in self._workers.values() if process.poll() is None]:
+            waited = time.monotonic() - began
+            if self._deleted or waited > _LONGEST_DRAIN_SECONDS:
+                for process in running:
+                    process.kill()
+            elif not told and waited > _OWNER_WAITS_SECONDS and (self._holds_runs() or waited > 15):
+                told = True
+                _say(DRAINING)
+            time.sleep(0.02)
         self._leaving.set()
         self._minder.join()
         self._cluster.close()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import logging
 import os
-import signal
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from fleet.cluster.worker.worker import Worker
@@ -15,20 +15,25 @@ from fleet.core.errors import FleetError
 from fleet.engine.addresses import App
 
 
-def _stop_with_the_crew() -> None:
+def _when_stdin_ends(action: Callable[[], None]) -> None:
+    """That is how the supervisor stops its workers, and it also happens if the supervisor is killed."""
     os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    action()
 
 
 def main(app: str, errors: int, queues: list[str], **options: Any) -> None:
     logging.basicConfig(format="%(asctime)s [%(process)d] %(levelname)s %(message)s")
-    threading.Thread(target=_stop_with_the_crew, daemon=True).start()
+    worker: Worker | None = None
+    threading.Thread(
+        target=_when_stdin_ends, args=[lambda: worker.stop() if worker else os._exit(0)], daemon=True
+    ).start()
     try:
         os.environ["FLEET_LOADING_APP"] = str(os.getpid())
         loaded = App.load(app)
         del os.environ["FLEET_LOADING_APP"]
         named = sorted({agent.queue for agent in loaded.paths if agent.queue} - set(queues))
-        Worker(loaded, queues=[*queues, *named], **options).run()
+        worker = Worker(loaded, queues=[*queues, *named], **options)
+        worker.run()
     except FleetError as error:
         logging.exception("The worker cannot start.")
         os.write(errors, f"{error}\0".encode())

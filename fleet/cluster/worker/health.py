@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
-import threading
 import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,9 +12,11 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from fleet.cluster.worker import vital
 from fleet.cluster.worker.metrics import Metrics
 from fleet.cluster.worker.worker import Worker
 from fleet.core.errors import FleetError
+from fleet.forks import close_in_forks
 
 _TICK_SECONDS = 0.25
 _STUCK_AFTER = 5  # leases
@@ -100,4 +101,5 @@ def serve(worker: Worker, host: str, port: int) -> None:
         server = Server((host, port), Handler)
     except OSError as error:
         raise FleetError(f"Cannot listen on {host}:{port}: {error.strerror}. Give --http another address.") from None
-    threading.Thread(target=server.serve_forever, name="fleet-http", daemon=True).start()
+    close_in_forks(server.socket)
+    vital.start_thread("fleet-http", server.serve_forever)

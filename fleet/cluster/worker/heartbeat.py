@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 
 from fleet.cluster.celery.messages import message_for
 from fleet.cluster.celery.transport import leave_old_master
+from fleet.cluster.worker import vital
+from fleet.cluster.worker.backup_heartbeat import BackupHeartbeat
 from fleet.core import codec
 from fleet.core.errors import NotFound
 from fleet.engine.finalize import overdue
-from fleet.event_loop import start_loop
 from fleet.stores.base import CancelRequest
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.store import RedisStore, unpack_halt
@@ -32,13 +33,15 @@ _AUDIT_EVERY = 5  # beats
 
 class Heartbeat:
     def __init__(self, worker: Worker) -> None:
-        self.loop = start_loop("fleet-keeper")
+        self.loop = vital.start_loop("fleet-heartbeat")
         self.store = RedisStore(Link(worker.url, worker.id), message_for, worker.lease)
         self.store.link.on_master = leave_old_master
         self.last_beat = 0.0  # time.monotonic()
         self.counts: Counter[str] = Counter()  # what this worker's sweeps have recovered and sent again
         self._worker = worker
         worker.runner.stale_after = worker.lease / 2
+        self._backup = BackupHeartbeat(worker.url, worker.id, worker.lease)
+        self._stopped = False
         self._beating: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -46,11 +49,10 @@ class Heartbeat:
         await link.subscribe("halts", self._on_halt)
         await link.subscribe(f"worker:{self._worker.id}", self._on_finished)
         await self._beat()
-        self._beating = asyncio.create_task(self._keep_beating())
+        self._beating = asyncio.create_task(vital.task("the heartbeat", self._keep_beating()))
 
     async def stop(self) -> None:
-        if self._beating:
-            self._beating.cancel()
+        self._stopped = True
         await self.store.link.call("retire", self._worker.id, False)
 
     def revoke(self, run_id: str) -> None:
@@ -79,6 +81,8 @@ class Heartbeat:
         beats, period = 0, min(self._worker.lease / 8, 1.0)
         while True:
             await asyncio.sleep(period)
+            if self._stopped:
+                return
             try:
                 beats, before = beats + 1, self.last_beat
                 await self._beat()
@@ -91,6 +95,7 @@ class Heartbeat:
         worker = self._worker
         report = codec.unpack(await self.store.link.call("beat", worker.info, self.store.lease_ms))
         self.last_beat = time.monotonic()
+        self._backup.report_beat()
         self.counts.update(recovered=report["recovered"], resent=report["resent"])
         if report["recovered"] or report["resent"]:
             log.warning("Took back %(recovered)d runs from lost workers and sent %(resent)d messages again.", report)

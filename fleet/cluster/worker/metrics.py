@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections import Counter as Tallies
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from redis import RedisError
+from redis import RedisError, ResponseError
 
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.progress import JobStatus, Progress
@@ -111,7 +112,10 @@ class Metrics(Collector):
     async def _ask_redis(self) -> tuple[list[Progress], dict[str, Any]] | None:
         try:
             async with asyncio.timeout(_REDIS_SECONDS):
-                return await self._cluster.ajobs(only_open=True), await self._cluster.store.link.client.info()
+                jobs, info = await self._cluster.ajobs(only_open=True), {}
+                with contextlib.suppress(ResponseError):  # ACLs often deny it
+                    info = await self._cluster.store.link.client.info()
+                return jobs, info
         except (FleetError, RedisError, OSError):
             return None
 

@@ -16,6 +16,7 @@ from fleet.core.state import State
 from fleet.engine.run import Run
 from fleet.event_loop import wait_for
 from fleet.stores.redis.store import RedisStore
+from fleet.telemetry.collector import Export
 from fleet.telemetry.sender import MOST_WAITING, Sender
 from fleet.telemetry.span_export import Spans
 from fleet.telemetry.spans import Span, batch_span
@@ -58,7 +59,7 @@ class SpanQueue:
     def close(self, seconds: float) -> None:
         self._sender.flush(seconds)
 
-    def _export(self, batch: list[Owed]) -> bool:
+    def _export(self, batch: list[Owed]) -> Export:
         runs = [each for each in batch if not isinstance(each, str)]
         spans: list[Span] = []
         if parents := [state for state, _ in runs if state.child_ids]:

@@ -7,6 +7,7 @@ import contextlib
 import gc
 import importlib.metadata
 import logging
+import math
 import os
 import resource
 import signal
@@ -24,6 +25,7 @@ from fleet.cluster.celery.app import worker_app
 from fleet.cluster.celery.messages import message_for
 from fleet.cluster.celery.pool import AsyncioPool
 from fleet.cluster.client.intake import admit_items
+from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.span_queue import SpanQueue
 from fleet.core import codec
@@ -32,7 +34,8 @@ from fleet.core.records import DEFAULT_QUEUE, new_id
 from fleet.engine.addresses import App
 from fleet.engine.gc_tuning import collect_seldom
 from fleet.engine.runner import Runner
-from fleet.event_loop import start_loop, wait_for
+from fleet.event_loop import share_celery_app, wait_for
+from fleet.forks import handle_signal
 from fleet.notifications.outbox import Deliveries
 from fleet.provider_batches.collector import collect
 from fleet.stores.base import Lease
@@ -43,7 +46,7 @@ from fleet.telemetry.span_export import Spans
 log = logging.getLogger("fleet")
 
 CONCURRENCY = 500
-GRACE_SECONDS = 60.0
+GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
 
 
 class _AttachPool(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -73,7 +76,7 @@ class Worker:
         self.name = f"fleet-{self.id[-6:]}@{socket.gethostname()}"
         self.lease = float(os.environ.get("FLEET_LEASE_SECONDS", LEASE_SECONDS))
         self.ready = False
-        self.loop = start_loop("fleet-runs")
+        self.loop = vital.start_loop("fleet-runs")
         self.store = RedisStore(Link(url, self.id), message_for, self.lease)
         self.store.loop = self.loop
         self.runner = Runner(self.store, concurrency, app=app, name=self.name, queues=self.queues)
@@ -84,6 +87,7 @@ class Worker:
         self.deliveries = Deliveries(self.runner, self.lease)
         self.runner.observers += filter(None, [self.spans, self.deliveries])
         self._feeding: set[str] = set()
+        self._draining: asyncio.Task[None] | None = None
         self.info = codec.pack(
             {
                 "id": self.id,
@@ -107,7 +111,7 @@ class Worker:
         celery = worker_app(self.url)
         celery.fleet_worker = self
         celery.steps["consumer"].add(_AttachPool)
-        celery.set_current()
+        share_celery_app()
         controller = celery.WorkController(
             hostname=self.name,
             pool_cls=AsyncioPool,
@@ -118,15 +122,27 @@ class Worker:
             ready_callback=self._on_ready,
         )
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.soon(self._drain))
+            handle_signal(number, self._on_stop_signal)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            handle_signal(signal.SIGHUP, self.stop)
         controller.start()
+        wait_for(self._drain(), self.loop)  # Celery may have stopped by itself, as it does for `control shutdown`
         self._exit(int(controller.exitcode or 0))
+
+    def stop(self) -> None:
+        """Drain and exit. From any thread."""
+        self.soon(self._drain)
+
+    def _on_stop_signal(self) -> None:
+        if self.runner.draining:  # a second signal means now
+            self.grace = 0
+        self.stop()
 
     def _on_ready(self, consumer: Any) -> None:
         if not self.ready:
             wait_for(self.heartbeat.start(), self.heartbeat.loop)
-            self.soon(lambda: collect(self.runner, self.store))
-            self.soon(self.deliveries.serve)
+            self.soon(lambda: vital.task("the collection of provider batches", collect(self.runner, self.store)))
+            self.soon(lambda: vital.task("the delivery of notifications", self.deliveries.serve()))
             # What is loaded by now stays. Without this, each collection would walk all of it again.
             gc.freeze()
             collect_seldom(self)
@@ -160,15 +176,19 @@ class Worker:
                 run.interrupt(halt)
 
     async def _drain(self) -> None:
+        self._draining = self._draining or self.runner.spawn(vital.task("the drain", self._drain_once()))
+        await self._draining
+
+    async def _drain_once(self) -> None:
         runner = self.runner
-        if runner.draining:  # a second signal means now
-            self.grace = 0
-            return
         runner.draining, began = True, time.monotonic()
         log.info("Draining: %d runs have %g s to finish their steps.", len(runner.held), self.grace)
-        while runner.leases and time.monotonic() - began < self.grace + 3:
+        deadline = math.inf  # for the runs that were cut off to be handed back
+        while runner.leases and time.monotonic() < deadline:
+            if time.monotonic() - began >= self.grace:
+                deadline = min(deadline, time.monotonic() + 3)
             for run in list(runner.held.values()):
-                if (run.between_steps and not run.resident) or time.monotonic() - began >= self.grace:
+                if (run.between_steps and not run.resident) or deadline < math.inf:
                     run.abandon()
             await asyncio.sleep(0.02)
         if self.spans:

@@ -6,7 +6,7 @@ local FULL_FOR_INPUT = 0.6
 local function is_full(share) return (space_left(share) or 1) <= 0 end
 
 local function evicts()
-  local info = call('INFO', 'memory')
+  local info = memory_info()
   return string.find(info, '\nmaxmemory_policy:allkeys') and not string.find(info, '\nmaxmemory:0\r')
 end
 

@@ -18,6 +18,7 @@
 --   job:ID:starved      set: runs that wait for a larger budget
 --   jobs                sorted set: every job, by the time it was made
 --   open-jobs           set: jobs that have not ended
+--   celery:LIST         list: Celery's messages. kombu keeps its other keys and channels under the same prefix
 --   sent:LIST           sorted set: runs whose message went to that Celery list and was not claimed yet
 --   lists               set: the Celery lists that have such runs
 --   deadlines           sorted set: runs by the time they must end

@@ -7,6 +7,7 @@ local LANE, WIDEST_LANE = 256, 3072 -- Lua can unpack only so many
 local LANE_PER_WORKER = 128 -- two of its takes: one on its way to be claimed, and one in the list
 local SMALL_JOB = 16 -- with no more runs than this, a job goes first, and may use the slots that workers keep back
 local ITEM = 2 ^ 26 -- a backlog's score is the item's number times this, plus the run's place in the job
+local CELERY = 'fleet:celery:' -- kombu's global_keyprefix, before the name of each list
 local fresh = {} -- runs that became ready in this call, by job and queue
 local pushed = 0
 
@@ -70,12 +71,12 @@ local function send(runs, job, queue)
   for i, run in ipairs(runs) do
     pushed = pushed + 1
     local message, mark = call('LINDEX', 'fleet:log:' .. run.id, 0), now * 1000 + pushed
-    if run.began then call('RPUSH', list, message) else messages[#messages + 1] = message end
+    if run.began then call('RPUSH', CELERY .. list, message) else messages[#messages + 1] = message end
     marks[2 * i - 1], marks[2 * i] = string.format('%d', run.began and -mark or mark), run.id
     run.list = list
     save_run(run)
   end
-  if #messages > 0 then call('LPUSH', list, unpack(messages)) end
+  if #messages > 0 then call('LPUSH', CELERY .. list, unpack(messages)) end
   call('ZADD', 'fleet:sent:' .. list, unpack(marks))
   call('SADD', 'fleet:lists', list)
 end

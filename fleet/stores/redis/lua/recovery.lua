@@ -23,7 +23,7 @@ end
 local function resend_lost(list, report, lease)
   local key = 'fleet:sent:' .. list
   local count = call('ZCARD', key)
-  local missing = math.min(count - call('LLEN', list), MOST_AT_ONCE)
+  local missing = math.min(count - call('LLEN', CELERY .. list), MOST_AT_ONCE)
   if count == 0 then call('SREM', 'fleet:lists', list) end
   if missing <= 0 then return end
   for _, id in ipairs(call('ZRANGE', key, 0, missing - 1)) do
@@ -31,7 +31,9 @@ local function resend_lost(list, report, lease)
     if not run.missed then
       run.missed = now
     elseif now - run.missed > IN_TRANSIT * lease then
-      call('RPUSH', list, call('LINDEX', 'fleet:log:' .. id, 0))
+      local message = call('LINDEX', 'fleet:log:' .. id, 0)
+      call('RPUSH', CELERY .. list, message)
+      redis.pcall('LREM', list, -1, message) -- Fleet 0.1.0 sent it there, with no prefix
       run.missed, report.resent = nil, report.resent + 1
     end
     save_run(run)
@@ -107,6 +109,9 @@ function op.beat(info, lease)
   return cmsgpack.pack(report)
 end
 
+-- For a worker that is too busy to send its own heartbeat.
+function op.renew(lease) call('ZADD', 'fleet:workers', 'XX', now + lease, me) end
+
 function op.held() return call('HGETALL', 'fleet:held:' .. me) end
 
 -- For a worker that is known to be gone: it has stopped, or whoever started it saw it die.
@@ -124,7 +129,7 @@ function op.recall(job_id)
   for _, list in ipairs(call('SMEMBERS', 'fleet:lists')) do
     for _, id in ipairs(call('ZRANGE', 'fleet:sent:' .. list, 0, -1)) do
       if get_run(id).job == job_id then
-        call('LREM', list, 0, call('LINDEX', 'fleet:log:' .. id, 0))
+        call('LREM', CELERY .. list, 0, call('LINDEX', 'fleet:log:' .. id, 0))
         ids[#ids + 1] = id
       end
     end
