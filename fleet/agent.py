@@ -6,13 +6,14 @@ import asyncio
 import builtins
 import concurrent.futures
 import contextlib
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 from fleet import event_loop as loop
-from fleet.core.context import current_call
-from fleet.core.errors import FatalToolError
+from fleet.core.context import current_call, current_judging, worker_process
+from fleet.core.errors import FatalToolError, FleetError
 from fleet.core.limits import Limits
 from fleet.core.messages import Json
 from fleet.core.prompts import as_state
@@ -36,7 +37,7 @@ class Agent(Definition):
         """Run to the end and return the answer. Pass a State to keep the history, or to continue one."""
         state, call = as_state(prompt), enclosing_call()
         work = advance(self, state, limits, call, checked_origin(origin))
-        if not call and asyncio._get_running_loop() is loop.shared_loop():  # called by a reporter or a permission
+        if not call and asyncio._get_running_loop() is loop.shared_loop():  # called by a reporter or a factory
             with concurrent.futures.ThreadPoolExecutor(1) as thread:
                 return _answer(thread.submit(asyncio.run, work).result())
         return _answer(loop.wait_for(work, call.loop if call else None))
@@ -49,7 +50,16 @@ class Agent(Definition):
 
 
 def enclosing_call() -> Call | None:
-    return current_call.get()  # type: ignore[return-value]
+    """What a run that starts now is a subagent of."""
+    loop.share_celery_app()
+    call: Any = current_call.get() or current_judging.get()
+    if call.process_id != os.getpid() if call else worker_process.is_set():
+        raise FleetError(
+            "This run belongs to no tool call, so no budget, permission or cancel would reach it. Start it in the "
+            "tool itself; for many at once, use asyncio.gather with `arun`, or give each thread the call's context: "
+            "pool.submit(contextvars.copy_context().run, agent.run, prompt). For a job of its own, use Cluster.submit."
+        )
+    return call  # type: ignore[no-any-return]
 
 
 async def advance(

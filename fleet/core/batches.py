@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from fleet.core.context import ToolContext
 from fleet.core.errors import FatalToolError, JobPaused, ToolError, describe
 from fleet.core.messages import Json, ToolCall
-from fleet.core.results import as_plain, as_text
-from fleet.core.tools import Assignment, ChildResult, Delegate, DirectTool, Result, Tool, timed_out
+from fleet.core.results import LARGEST_TEXT, Unstorable, as_plain, as_text, clip, text_of_item
+from fleet.core.tools import Assignment, ChildResult, Delegate, DirectTool, Result, Tool
 
 
 class _Batch(Tool):
@@ -64,6 +65,14 @@ def _entry(index: int, item: Any, output: Any, error: str | None) -> Json:
 
 
 def _result(entries: list[Json]) -> Result:
+    with contextlib.suppress(Unstorable):
+        return Result(as_text(entries), "done", entries)
+    # Together they are more than one result may hold. A subagent's whole answer stays in its own State.
+    each = LARGEST_TEXT // 8 // len(entries)  # as JSON, a character takes up to six
+    entries = [entry | {"input": None} for entry in entries]
+    for entry in entries:
+        text = clip(text_of_item(entry), each, None)
+        entry |= {"output": text} if entry["ok"] else {"error": {**entry["error"], "message": text}}
     return Result(as_text(entries), "done", entries)
 
 
@@ -91,10 +100,8 @@ class DirectBatch(_Batch, DirectTool):
 
     async def _one(self, item: Any, context: ToolContext) -> tuple[Any, str | None]:
         """The item's output, or its error."""
-        deadline = asyncio.timeout(self._inner.timeout)
         try:
-            async with deadline:
-                value = await self._inner.call(self._checked(item), context)
+            value = await context.invoke(self._inner, self._checked(item))
             if isinstance(value, Result):
                 return value.content, None if value.outcome == "done" else value.content
             return as_plain(value), None
@@ -104,7 +111,7 @@ class DirectBatch(_Batch, DirectTool):
             context.cancelled.set()
             if isinstance(error, FatalToolError | JobPaused) or not isinstance(error, Exception):
                 raise
-            return None, timed_out(self._inner, self._inner.timeout or 0) if deadline.expired() else describe(error)
+            return None, describe(error)
 
 
 class DelegateBatch(_Batch, Delegate):

@@ -1,6 +1,7 @@
 """The stored format: msgpack lists, with the format version first in every record.
 
-Within a version, a newer Fleet may add fields. An older one ignores them, so workers can be upgraded one by one.
+Within a version, a newer Fleet may add fields and kinds of entry. Fields that have their default are left out, so an
+older Fleet reads whatever uses nothing new. For the rest it raises NewerFormat, and a worker leaves that run to others.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import inspect
 import operator
 import typing
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgpack
 
@@ -29,7 +30,22 @@ class NewerFormat(FleetError):
 
 
 def _values(cls: Any, *first: str) -> Callable[[Any], tuple[Any, ...]]:
-    return operator.attrgetter(*first, *(f.name for f in dataclasses.fields(cls) if f.init))
+    """A function that gives an instance's fields in order, without those at the end that have their default."""
+    fields = [field for field in dataclasses.fields(cls) if field.init]
+    read, defaults = operator.attrgetter(*first, *(f.name for f in fields)), [*first, *(f.default for f in fields)]
+
+    def values(instance: Any) -> tuple[Any, ...]:
+        found, end = read(instance), len(defaults)
+        while found[end - 1] == defaults[end - 1]:
+            end -= 1
+        return tuple(found[:end])
+
+    return values
+
+
+def _changed(instance: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(instance)
+    return {field.name: value for field in fields if (value := getattr(instance, field.name)) != field.default}
 
 
 _ENTRY_TYPES = {cls.kind: cls for cls in typing.get_args(Entry)}
@@ -52,7 +68,7 @@ def pack_entries(entries: Iterable[Entry]) -> bytes:
 
 
 def unpack_entries(packed: bytes) -> list[Entry]:
-    return [_from_values(_ENTRY_TYPES[values[0]], values[1:]) for values in unpack(packed)]
+    return [_from_values(_ENTRY_TYPES.get(kind) or _unknown(kind), values) for kind, *values in unpack(packed)]
 
 
 def pack_record(record: Record) -> bytes:
@@ -64,7 +80,7 @@ def unpack_record(packed: bytes) -> Record:
 
 
 def pack_job(job: JobSpec) -> bytes:
-    return pack((FORMAT_VERSION, dataclasses.asdict(job)))
+    return pack((FORMAT_VERSION, _changed(job) | {"limits": _changed(job.limits)}))
 
 
 @functools.lru_cache(maxsize=256)
@@ -77,14 +93,23 @@ def _from_values(cls: Callable[..., T], values: list[Any]) -> T:
     try:
         return cls(*values)
     except TypeError:
-        return cls(*values[: len(inspect.signature(cls).parameters)])
+        if len(values) > len(inspect.signature(cls).parameters):
+            _unknown(f"a field of {cls.__name__}")
+        raise
 
 
 def _from_names(cls: Callable[..., T], values: dict[str, Any]) -> T:
-    try:
-        return cls(**values)
-    except TypeError:
-        return cls(**{name: values[name] for name in inspect.signature(cls).parameters if name in values})
+    if unknown := values.keys() - inspect.signature(cls).parameters.keys():
+        _unknown(min(unknown))
+    return cls(**values)
+
+
+def _unknown(what: object) -> NoReturn:
+    if not isinstance(what, str):
+        raise TypeError(f"{what!r:.50} is not a name")
+    raise NewerFormat(
+        f"A later release of Fleet stored this, with something new ({what:.50}). Upgrade Fleet to open it."
+    )
 
 
 def _current(packed: bytes) -> Any:

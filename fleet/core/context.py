@@ -59,11 +59,18 @@ class ToolContext(ABC):
         return context
 
     @abstractmethod
+    async def invoke(self, tool: Any, args: Any) -> Any:
+        """Call a tool in this context, once there is a thread for it and within its time limit."""
+
+    @abstractmethod
     async def in_thread(self, function: Callable[[], Any]) -> Any:
         """Run blocking code. If the call is interrupted meanwhile, its result is recorded as late."""
 
 
 current_call: ContextVar[ToolContext | None] = ContextVar("fleet_current_call", default=None)
+current_judging: ContextVar[Any] = ContextVar("fleet_current_judging", default=None)
+worker_process = threading.Event()
+"""Set once this process serves a cluster, where every run must belong to a job."""
 
 
 def _inside_a_tool(name: str) -> ToolContext:

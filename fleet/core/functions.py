@@ -8,6 +8,7 @@ import typing
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
+from fleet.core.callbacks import call_back
 from fleet.core.codec import pack, unpack
 from fleet.core.context import ToolContext
 from fleet.core.errors import ToolError
@@ -83,11 +84,10 @@ def _read_signature(function: Callable[..., Any]) -> tuple[str, type[BaseModel],
         # Fields are numbered, since a parameter may be called `schema` or `_id`, which pydantic keeps for itself.
         key = f"field_{len(names)}"
         names[key] = name
-        field = pydantic.Field(alias=name, description=notes[name]) if name in notes else pydantic.Field(alias=name)
-        fields[key] = (
-            typing.Annotated[hint, field],
-            ... if parameter.default is parameter.empty else parameter.default,
-        )
+        in_hint = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
+        described = [pydantic.Field(description=note) for note in [*in_hint, notes.get(name)] if note]
+        annotated = typing.Annotated[hint, *described, pydantic.Field(alias=name)]  # type: ignore[valid-type]
+        fields[key] = annotated if parameter.default is parameter.empty else (annotated, parameter.default)
     model = pydantic.create_model("Arguments", __config__=pydantic.ConfigDict(extra="forbid"), **fields)
     return (doc.description or "").strip(), model, names, injected
 
@@ -132,7 +132,7 @@ class FunctionTool(DirectTool):
             raise ValueError(f"The timeout of the tool {name} must be above zero seconds, not {self.timeout!r}.")
         self._handler = options.get("exception_handler")
         self._handled = _exceptions_for(self._handler) if self._handler else ()
-        self._is_async = inspect.iscoroutinefunction(function)
+        self.blocking = not inspect.iscoroutinefunction(function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -153,14 +153,13 @@ class FunctionTool(DirectTool):
         for name, kind in self._injected.items():
             kwargs[name] = context if kind is ToolContext else context.state
         try:
-            if self._is_async:
+            if not self.blocking:
                 return await self.function(**kwargs)
             value = await context.in_thread(functools.partial(self.function, **kwargs))
             return await value if inspect.iscoroutine(value) else value  # an async function behind a decorator
         except self._handled as error:
             assert self._handler
-            told = self._handler(error)
-            raise ToolError(await told if inspect.isawaitable(told) else told) from error
+            raise ToolError(await call_back(self._handler, error)) from error
 
 
 def _exceptions_for(handler: Callable[[Any], object]) -> tuple[type[Exception], ...]:

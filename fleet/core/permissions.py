@@ -7,12 +7,13 @@ is enough. What nobody decides is denied if any level has rules, and else is lef
 from __future__ import annotations
 
 import fnmatch
-import inspect
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fleet.core.callbacks import call_back
 from fleet.core.messages import ToolCall
 from fleet.core.read_result import read_result
 from fleet.core.reporting import Human
@@ -104,10 +105,35 @@ class DecideByHuman(Permission):
 class Policy(NamedTuple):
     """One level's say."""
 
-    rules: Sequence[Permission]
+    rules: Sequence[Permission] | None  # an empty list allows nothing
     mode: str | None  # declared in code
     picked: str | None = None  # asked for by the model that started this level
     human: Human | None = None  # who answers what this level asks, whatever Human the levels below have
+
+
+def checked_rules(given: Iterable[Permission] | Permission | None) -> tuple[Permission, ...] | None:
+    if given is None:
+        return None
+    rules = (given,) if isinstance(given, Permission) else tuple(given)
+    if wrong := [rule for rule in rules if not isinstance(rule, Permission)]:
+        raise TypeError(f"permissions takes Permission objects, such as AllowByReadOnly(), not {wrong[0]!r}.")
+    for rule, following in itertools.pairwise(_in_order(rules)):
+        if _decides_every_call(rule):
+            first, second = type(rule).__name__, type(following).__name__
+            fix = "What no rule allows is denied anyway" if isinstance(rule, DenyByName) else f"Put {second} first"
+            raise ValueError(f"The rule {second} would never be asked, since {first} decides every call. {fix}.")
+    return rules
+
+
+def _in_order(rules: Sequence[Permission]) -> list[Permission]:
+    return sorted(rules, key=lambda rule: not isinstance(rule, DenyByName))
+
+
+def _decides_every_call(rule: Permission) -> bool:
+    check = type(rule).check  # a subclass that has its own may leave some calls undecided
+    if isinstance(rule, _ByName) and check in (AllowByName.check, DenyByName.check):
+        return "*" in rule.patterns
+    return check in (AllowByDefault.check, DecideByHuman.check)
 
 
 def checked_mode(mode: str | None) -> str | None:
@@ -159,8 +185,10 @@ async def _verdicts(policies: Sequence[Policy], mode: str | None, aliases: _Alia
         # A mode loosens the rules of its own level and those below it, never the rules above.
         in_force = narrowest([in_force, policy.mode])
         loosened = narrowest([in_force, mode]) if in_force else None
-        if not policy.rules or loosened == "bypass_permissions":
+        if policy.rules is None or loosened == "bypass_permissions":
             continue
+        if not policy.rules:
+            return [Denied(f"no permission allows {call.name}")]
         ruled, verdict = True, await _first_verdict(policy.rules, aliases)
         if isinstance(verdict, Denied):
             return [verdict]
@@ -176,15 +204,15 @@ async def _verdicts(policies: Sequence[Policy], mode: str | None, aliases: _Alia
 
 
 async def _first_verdict(rules: Sequence[Permission], aliases: _Aliases) -> Verdict | None:
-    for rule in sorted(rules, key=lambda rule: not isinstance(rule, DenyByName)):
+    for rule in _in_order(rules):
         if verdicts := [verdict for tool, call in aliases if (verdict := await _check(rule, call, tool))]:
             return next(verdict for kind in (Denied, Ask, Allowed) for verdict in verdicts if isinstance(verdict, kind))
     return None
 
 
 async def _check(rule: Permission, call: ToolCall, tool: Tool) -> Verdict | None:
-    checked = rule.check(call, tool)
-    verdict = await checked if inspect.isawaitable(checked) else checked
+    built_in = type(rule).check.__module__ == __name__
+    verdict = rule.check(call, tool) if built_in else await call_back(rule.check, call, tool)
     if verdict is not None and not isinstance(verdict, Verdict):  # to read False as "undecided" would let it through
         raise TypeError(
             f"{type(rule).__name__}.check returned {verdict!r}. Return Allowed(), Denied(reason), Ask() or None."

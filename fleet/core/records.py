@@ -99,3 +99,4 @@ class JobSpec:
     sampled: bool = True
     request: str = ""  # a digest of what was asked, to tell a repeated submission from another one
     meta: Json = field(default_factory=dict)  # the submitter's own small facts; every claim carries them
+    by_name: bool = False  # its agent's own limits are unknown until a worker has added them

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from typing import Any
 
 import orjson
 
 from fleet.core.errors import FleetError
 from fleet.core.messages import Json
+from fleet.core.text import whole_characters
 
 READ_RESULT = "read_result"
 LARGEST_TEXT = 64 * 2**20  # characters in one prompt, result or answer
@@ -21,10 +24,8 @@ def as_text(value: Any) -> str:
     if value is None:
         return ""
     try:
-        text = value if isinstance(value, str) else _json(value).decode()
-        if not text.isascii():
-            text.encode()
-    except (ValueError, TypeError) as error:
+        text = whole_characters(value) if isinstance(value, str) else _json(value)
+    except (ValueError, TypeError, RecursionError) as error:
         raise Unstorable(str(error)) from None
     if len(text) > LARGEST_TEXT:
         raise Unstorable(f"it has {len(text):,} characters, and the limit is {LARGEST_TEXT:,}")
@@ -34,13 +35,28 @@ def as_text(value: Any) -> str:
 def as_plain(value: Any) -> Any:
     """The value as data that every store can hold and give back unchanged."""
     text = as_text(value)
-    return value if value is None or isinstance(value, str) else orjson.loads(text)
+    return None if value is None else text if isinstance(value, str) else orjson.loads(text)
 
 
-def _json(value: Any) -> bytes:
+def _json(value: Any) -> str:
     import pydantic_core  # slow to import, and many programs return only text
 
-    return pydantic_core.to_json(value, inf_nan_mode="null")
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null").decode()
+    except pydantic_core.PydanticSerializationError as error:
+        try:  # it refuses half a surrogate pair, which the standard library lets through
+            text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_fields_of)
+        except (TypeError, ValueError):
+            raise error from None
+        return _json(json.loads(whole_characters(text)))
+
+
+def _fields_of(value: Any) -> Any:
+    import pydantic_core
+
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return vars(value) if dataclasses.is_dataclass(value) else pydantic_core.to_jsonable_python(value)
 
 
 def share(context_window: int, used_tokens: int, calls: int) -> int:

@@ -31,10 +31,16 @@ from fleet.core.history import (
 from fleet.core.messages import Json, Message, Setup, ToolCall
 from fleet.core.records import Record, checked_id, new_id
 from fleet.core.stopped import Stopped, stopped_by
+from fleet.core.text import whole_characters
 from fleet.core.usage import Spend, Usage
 
 ENDING = "ending"
 """The note that holds `[status, cause, answer, detail]` once a tool or a permission has decided to end the run."""
+UNSIGNED = "unsigned"
+"""The note after which earlier thinking is left out, since its signatures cover a prompt that has changed."""
+NO_CALL = ""
+"""In place of a call's id, for a subagent that `validate`, a rule or a Human has started."""
+_THINKING = ("thinking", "redacted_thinking")
 
 
 class StateSource(Protocol):
@@ -89,6 +95,8 @@ class State:
         self.started: set[str] = set()
         self.delegated: dict[str, list[str | list[str]]] = {}
         self.linked: dict[str, dict[str, None]] = {}  # runs that were started inside tools, in order
+        self.call_ids: set[str] = set()
+        self.judges: dict[str, int] = {}  # runs that were started outside any call, with the turn of each
 
     @property
     def id(self) -> str:
@@ -137,7 +145,7 @@ class State:
     def is_signed(self) -> bool:
         """Whether it has thinking in it, whose signatures also cover the system prompt and the tools."""
         contents = (message["content"] for message in self.transcript if isinstance(message["content"], list))
-        return any(block["type"] in ("thinking", "redacted_thinking") for content in contents for block in content)
+        return any(block["type"] in _THINKING for content in contents for block in content)
 
     @property
     def pending(self) -> list[ToolCall]:
@@ -147,7 +155,7 @@ class State:
     def child_ids(self) -> tuple[str, ...]:
         """Every direct subagent, running ones included."""
         found = [child for entry in self.history if isinstance(entry, ToolResult) for child in entry.child_ids]
-        return (*found, *(child for call in self.pending for child in self.children_of(call.id)))
+        return (*found, *(child for call in self.pending for child in self.children_of(call.id)), *self.judges)
 
     @property
     def background_ids(self) -> list[str]:
@@ -182,7 +190,8 @@ class State:
             raise TypeError(f"A State takes Messages, such as Message.user(text), not {type(message).__name__}.")
         if self.calls:
             raise ValueError(f"Run {self.id} has tool calls without results. Run it first, then add the message.")
-        self.apply(InputMessage(message.role, message.content, now()))
+        content = whole_characters(message.content) if isinstance(message.content, str) else message.content
+        self.apply(InputMessage(message.role, content, now()))
 
     def apply(self, entry: Entry) -> None:
         self.history.append(entry)
@@ -194,6 +203,7 @@ class State:
             self.transcript.append({"role": entry.role, "content": entry.content})
             self.revisions = self.revisions + 1 if entry.feedback else 0
             self.reply = self.stop = None
+            self.last_text = ""  # it answered an earlier question, or was sent back
             self.status = RunStatus.QUEUED if self.status.finished else self.status
         elif isinstance(entry, Stop):
             self.stop, self.status, self.turns_before = entry, RunStatus(entry.status), self.turn
@@ -202,7 +212,9 @@ class State:
                 self.reply, self.cut_offs = None, 0
         elif isinstance(entry, Delegation):
             for call_id, slots in entry.slots.items():
-                if entry.inside_tool:
+                if call_id == NO_CALL:
+                    self.judges.update(dict.fromkeys(map(str, slots), self.turn))
+                elif entry.inside_tool:
                     self.linked.setdefault(call_id, {}).update(dict.fromkeys(map(str, slots)))
                 else:
                     self.delegated[call_id] = slots
@@ -210,6 +222,8 @@ class State:
             self.started.update(entry.call_ids)
         elif isinstance(entry, Note):
             self.notes[entry.key] = entry.value
+            if entry.key == UNSIGNED:
+                self.transcript = [_unsigned(message) for message in self.transcript]
 
     def _apply_reply(self, reply: Reply) -> None:
         self.reply, self.stop = reply, None
@@ -222,6 +236,7 @@ class State:
         blocks = reply.blocks
         if reply.stop_reason == "tool_use":
             self.calls = {b["id"]: ToolCall(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use"}
+            self.call_ids.update(self.calls)
         else:  # these calls will never run, and the API refuses a call without a result
             blocks = [block for block in blocks if block["type"] != "tool_use"]
         blocks = [block for block in blocks if block["type"] != "text" or block["text"]]
@@ -243,6 +258,13 @@ class State:
 
     def __repr__(self) -> str:
         return f"<State {self.id} {self.name!r}: {self.status}, {self.turn} turns>"
+
+
+def _unsigned(message: Json) -> Json:
+    if isinstance(message["content"], str):
+        return message
+    blocks = [block for block in message["content"] if block["type"] not in _THINKING]
+    return {**message, "content": blocks or "(no text)"}
 
 
 def _class_named(stored: str) -> Any:

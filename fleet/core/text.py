@@ -8,6 +8,11 @@ import re
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def whole_characters(text: str) -> str:
+    """JSON can carry half of a surrogate pair, which can be neither stored nor sent. It becomes U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def plain(text: str) -> str:
     """The text with anything that a terminal would obey spelled out, as in `\\x1b`. Newlines and tabs stay."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

@@ -30,6 +30,7 @@ class Tool:
     price = 0.0  # dollars for one call
     timeout: float | None = None
     max_result_bytes: int | None = None
+    blocking = False  # each call takes a thread
 
     def __init__(self, name: str, description: str, schema: Json) -> None:
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", name):

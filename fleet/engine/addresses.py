@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import orjson
 
 from fleet.core.errors import FleetError, describe
+from fleet.core.limits import Limits
 from fleet.core.permissions import Policy
 from fleet.core.reporting import Human, Reporter
 from fleet.core.results import as_plain
@@ -24,6 +26,10 @@ from fleet.stores.files import FileStore
 
 P = ParamSpec("P")
 A = TypeVar("A", bound=Definition)
+
+
+class UnknownAgent(FleetError):
+    """This process's app lacks an agent. During a deploy, another worker's may have it."""
 
 
 class AgentScope(NamedTuple):
@@ -37,15 +43,26 @@ class AgentScope(NamedTuple):
     store: FileStore | None = None
     silent: bool = False  # whoever watches the job is not shown it
     watcher: Reporter | None = None  # on a cluster, the root's reporter, which is called where the job is awaited
+    max_runs: tuple[int | None, ...] = ()  # of each level
 
     def below(self, agent: Definition) -> AgentScope:
         human = self.human if agent.human is INHERIT else agent.human
-        ruled = self.ruled or bool(agent.permissions or agent.permission_mode or agent.picked_mode)
+        ruled = self.ruled or agent.permissions is not None or bool(agent.permission_mode or agent.picked_mode)
         reporter, silent = self.reporter, self.silent
         if agent.reporter is not INHERIT and (agent.reporter is not self.watcher or not self.watcher or silent):
             reporter, silent = agent.reporter, True
         policies = (*self.policies, Policy(agent.permissions, agent.permission_mode, agent.picked_mode, human))
-        return AgentScope(agent, policies, ruled, reporter, human, agent.store or self.store, silent, self.watcher)
+        return AgentScope(
+            agent,
+            policies,
+            ruled,
+            reporter,
+            human,
+            agent.store or self.store,
+            silent,
+            self.watcher,
+            (*self.max_runs, (agent.limits or Limits()).max_runs),
+        )
 
 
 class AgentFactory(Generic[P, A]):
@@ -53,8 +70,13 @@ class AgentFactory(Generic[P, A]):
 
     def __init__(self, build: Callable[P, A]) -> None:
         self.name, self._build = build.__name__, build
-        self.rebuild = functools.lru_cache(maxsize=64)(lambda arguments: self(**orjson.loads(arguments)))  # type: ignore[call-arg]
+        # The many runs of a job that are claimed together share an agent. No other job gets it, and it lasts only a
+        # second, so that whatever the function reads, such as a key, is soon read again.
+        self._recent = functools.lru_cache(maxsize=64)(lambda arguments, *_: self(**orjson.loads(arguments)))  # type: ignore[call-arg]
         functools.update_wrapper(self, build)
+
+    def rebuild(self, arguments: Any, job_id: str) -> A:
+        return self._recent(orjson.dumps(arguments), job_id, int(time.monotonic()))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> A:
         if args or as_plain(kwargs) != kwargs:
@@ -111,7 +133,7 @@ class App:
             return ["app", [agent.made_by[0]], agent.made_by[1]]
         return ["app", list(self.paths[agent]), None] if agent in self.paths else None
 
-    def find(self, path: Sequence[str], arguments: Any = None) -> Definition:
+    def find(self, path: Sequence[str], arguments: Any = None, job_id: str = "") -> Definition:
         first, *rest = path
         agent: Definition
         if isinstance(arguments, list):  # it was submitted while no worker could be asked
@@ -120,7 +142,7 @@ class App:
             if first in self.names and not is_same(modules, fingerprint, self.module.__name__, own):
                 raise another_agent(f"The submitted agent {first!r}")
         if first in self.factories and (arguments is not None or first not in self.agents):
-            agent = self.factories[first].rebuild(orjson.dumps(arguments or {}))
+            agent = self.factories[first].rebuild(arguments or {}, job_id)
         elif first in self.agents and arguments is None:
             agent = self.agents[first]
         else:
@@ -157,7 +179,7 @@ def another_agent(which: str) -> FleetError:
 
 
 def unknown_agent(name: str, app: str, names: Sequence[str]) -> FleetError:
-    return FleetError(
+    return UnknownAgent(
         f"The app {app} has no agent named {name!r}. It has: {', '.join(names) or 'none'}. "
         "Define the agent at the top level of the module that the workers load."
     )
@@ -165,24 +187,26 @@ def unknown_agent(name: str, app: str, names: Sequence[str]) -> FleetError:
 
 def _delegate(agent: Definition, name: str) -> Delegate:
     if not isinstance(tool := agent.toolbox.get(name), Delegate):
-        raise FleetError(
+        raise UnknownAgent(
             f"{agent.name or 'The agent'} has no subagent tool named {name!r} on this worker. "
             "Its definition has changed since the run began: restore the tool, or submit the job again."
         )
     return tool
 
 
-def resolve(steps: Sequence[Sequence[Any]], level: AgentScope, app: App | None) -> AgentScope:
+def resolve(steps: Sequence[Sequence[Any]], level: AgentScope, app: App | None, job_id: str) -> AgentScope:
     for how, name, arguments in steps:
         if how == "tool":
             level = level.below(_delegate(level.agent, name).build(level.agent, arguments))
         elif how == "app" and app and level.agent:
-            level = level.below(app.find(name, arguments))
+            level = level.below(app.find(name, arguments, job_id))
         elif how == "app" and app:
-            root = level.below(app.find(name, arguments))
+            root = level.below(app.find(name, arguments, job_id))
             level = root._replace(reporter=None, silent=False, watcher=root.reporter)
         elif how == "shared" and app and name in app.delegates:
             level = level.below(app.delegates[name].build(level.agent, arguments))
+        elif how != "here" and app:
+            raise unknown_agent(str(name), app.module.__name__, app.names)
         else:
             raise FleetError(
                 f"The agent {name!r} existed only in a process that has gone. "

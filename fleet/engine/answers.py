@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
+from fleet.core.callbacks import call_back
 from fleet.core.errors import FleetError, Revise
 from fleet.core.functions import problems_in
 from fleet.core.history import InputMessage, Reply, Stop, now
-from fleet.core.results import Unstorable, as_plain
+from fleet.core.results import Unstorable, as_plain, as_text
 from fleet.engine.model_turn import max_tokens_for
 from fleet.engine.run import Run
+from fleet.engine.tool_call import Judging
 from fleet.limits.bounds import CUT_BY_BUDGET
 
 MOST_REVISIONS = 3
@@ -41,13 +42,13 @@ async def _accept(run: Run, text: str) -> Stop | None:
         answer = _parse(agent.output, text) if agent.output else text
         if agent.validate:
             await run.save()  # the reply is paid for, and must outlast a crash in this function
-            checked = agent.validate(answer, state)
-            checked = await checked if inspect.isawaitable(checked) else checked
+            with Judging(run):
+                checked = await call_back(agent.validate, answer, state)
             answer = answer if checked is None else checked
     except Revise as feedback:
         if state.revisions >= MOST_REVISIONS:
             raise FleetError(f"The answer was still not valid after {state.revisions} revisions: {feedback}") from None
-        run.record(InputMessage("user", str(feedback) or "Try again.", now(), feedback=True))
+        run.record(InputMessage("user", as_text(str(feedback)) or "Try again.", now(), feedback=True))
         return None
     try:
         stop = run.stop("done", "answer", as_plain(answer))

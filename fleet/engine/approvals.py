@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import dataclasses
 import functools
-import inspect
 import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet.core import codec
-from fleet.core.errors import FleetError, NoHumanError, NotFound
+from fleet.core.callbacks import call_back
+from fleet.core.errors import NoHumanError, NotFound
 from fleet.core.history import ASKED, DECIDED, SILENT, Note, now
 from fleet.core.messages import Json, Setup, ToolCall
 from fleet.core.permissions import Allowed, DecideByHuman, Denied, decide
@@ -27,8 +26,6 @@ from fleet.stores.base import RunStore
 log = logging.getLogger("fleet")
 
 TABLE = "approvals"
-# People take their time. In the loop's own few threads they would hold up its name look-ups.
-_threads = concurrent.futures.ThreadPoolExecutor(max_workers=1_000_000, thread_name_prefix="fleet-human")
 
 
 @dataclass(frozen=True)
@@ -49,24 +46,19 @@ async def prepare(run: Run) -> None:
     level, state = run.level, run.state
     if level.silent and run.runner.distributed and SILENT not in state.notes:
         run.note(SILENT, True)
-    unattended = any(isinstance(rule, DecideByHuman) and not rule.human for rule in run.agent.permissions)
+    unattended = any(isinstance(rule, DecideByHuman) and not rule.human for rule in run.agent.permissions or ())
     if unattended and not level.human and not run.runner.distributed:
         raise NoHumanError(f"{state.name} has DecideByHuman() but nobody to ask. Give it human=, or use a terminal.")
-    if level.ruled and state.setup:
-        await _withhold_provider_tools(run, state.setup)
 
 
-async def _withhold_provider_tools(run: Run, setup: Setup) -> None:
-    """The provider runs these without asking, so one that is not plainly allowed is never offered."""
-    state, theirs = run.state, [ProviderTool(spec) for spec in setup.tools if "type" in spec]
+async def offered(run: Run, setup: Setup) -> Setup:
+    """The provider runs its own tools without asking, so one that is not plainly allowed is never offered."""
+    theirs = [ProviderTool(spec) for spec in setup.tools if "type" in spec]
     barred = [tool.name for tool in theirs if await decide(run.level.policies, tool, ToolCall(tool.name, {}, "")) != []]
     if not barred:
-        return
-    reason = f"{state.name}'s permissions do not allow {', '.join(barred)} outright"
-    if state.is_signed:
-        raise FleetError(f"{reason}, but this conversation began with it and cannot be edited. Start a new one.")
-    _say_once(f"{reason}, so it is not offered.")
-    state.setup = run.step.setup = setup.with_tools([spec for spec in setup.tools if spec["name"] not in barred])
+        return setup
+    _say_once(f"{run.state.name}'s permissions do not allow {', '.join(barred)} outright, so it is not offered.")
+    return setup.with_tools([spec for spec in setup.tools if spec["name"] not in barred])
 
 
 @functools.lru_cache(maxsize=256)
@@ -108,10 +100,7 @@ async def _ask_human(run: Run, call: ToolCall, id: str, human: Human) -> None:
     await run.save()
     question = f"Allow {run.state.name} to call {call.name} with {as_text(call.args)}?"
     async with run.idle():
-        if inspect.iscoroutinefunction(human.ask):
-            answer = await human.ask(run.state, question, bool)
-        else:
-            answer = await asyncio.get_running_loop().run_in_executor(_threads, human.ask, run.state, question, bool)
+        answer = await call_back(human.ask, run.state, question, bool)
     yes = answer is True or (isinstance(answer, str) and answer.strip().lower() in ("y", "yes"))
     run.note(DECIDED + id, [yes, "the person said no", False])
 
@@ -142,6 +131,9 @@ async def answer_all(
     waiting = {approval.id: approval for approval in await pending(store)}
     if wrong := [each for each in which if not isinstance(each, Approval) and str(each) not in waiting]:
         raise NotFound(f"No call waits for the approval {wrong[0]!r}. `fleet approvals` lists those that do.")
+    for each in which:
+        if allowed and isinstance(each, Approval) and each != waiting.get(each.id, each):
+            raise ValueError(f"The approval {each.id} was changed, but it covers only the call that was asked for.")
     ids = dict.fromkeys(each.id if isinstance(each, Approval) else each for each in which)
     chosen = [waiting[id] for id in ids if id in waiting]
     first = await asyncio.gather(*(answer(store, approval, allowed, reason, stop) for approval in chosen))

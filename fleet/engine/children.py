@@ -14,11 +14,11 @@ from typing import Any
 
 from fleet.core.errors import ToolError
 from fleet.core.history import BACKGROUND, Delegation, Entry, InputMessage, ToolResult, now
-from fleet.core.limits import Limits, tightest
+from fleet.core.limits import Limits
 from fleet.core.messages import ToolCall
 from fleet.core.records import Record, digest
 from fleet.core.results import as_text
-from fleet.core.state import State
+from fleet.core.state import NO_CALL, State
 from fleet.core.tools import Assignment, ChildResult, Delegate, Result
 from fleet.engine import background
 from fleet.engine.definition import Definition
@@ -33,10 +33,12 @@ _CHILDREN_A_STEP = 256  # so that the first ones start while the rest are still 
 _ANY = ""  # counts every run that one call has asked for
 
 
-def _new_child(run: Run, call: ToolCall, task: Assignment, step: list[Any], id: str, entries: list[Entry]) -> State:
+def _new_child(run: Run, call_id: str, task: Assignment, step: list[Any], id: str, entries: list[Entry]) -> State:
     parent = run.state.record
-    max_depth = tightest(parent.max_depth, task.max_depth, *[parent.depth + own.max_depth for own in run.limits])
-    if max_depth is None or parent.depth >= max_depth:
+    above = parent.max_depth if parent.lineage else run.job.limits.job_max_depth
+    own = [parent.depth + each.max_depth for each in run.limits if each.max_depth is not None]
+    max_depth = min(depth for depth in (above, *own, task.max_depth) if depth is not None)
+    if parent.depth >= max_depth and call_id != NO_CALL:  # code chose a judge, and no model can multiply it
         raise ToolError(f"the depth limit of {max_depth} levels of subagents is reached. Do the work yourself")
     record = Record(
         id,
@@ -45,15 +47,17 @@ def _new_child(run: Run, call: ToolCall, task: Assignment, step: list[Any], id: 
         (*parent.address, step),
         (*parent.lineage, parent.id),
         parent.id,
-        call.id,
+        call_id or None,
         now(),
         task.queue or run.job.home,
-        int(max_depth),
+        max_depth,
         parent.item,
         background=task.background,
         resident=run.resident or step[0] == "here",
         trace_id=parent.trace_id,
-        parent_span_id=tracing.tool_span_id(parent, run.state.turn, call.id),
+        parent_span_id=tracing.tool_span_id(parent, run.state.turn, call_id)
+        if call_id
+        else tracing.run_span_id(parent),
         sampled=parent.sampled,
         deliver=task.deliver,
         origin=task.origin,
@@ -69,7 +73,8 @@ def _send_off(run: Run, child: State, agent: Definition | None = None) -> None:
 
 
 def _too_many(run: Run) -> str:
-    return f"the limit of {run.job.limits.max_runs} runs in one tree is reached. Do the work yourself"
+    limits = [run.job.limits.job_max_runs, *run.level.max_runs, *(own.max_runs for own in run.limits)]
+    return f"the limit of {min(filter(None, limits))} runs in one tree is reached. Do the work yourself"
 
 
 def _earlier(state: State) -> Counter[str]:
@@ -106,7 +111,7 @@ async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None
                     raise ToolError(task)
                 id = digest(state.id, state.record.created, state.turn, call.id, task.name, task.prompt, number)
                 prompt = InputMessage("user", as_text(task.prompt), now())
-                child = _new_child(run, call, task, ["tool", tool.name, task.arguments], id, [prompt])
+                child = _new_child(run, call.id, task, ["tool", tool.name, task.arguments], id, [prompt])
             except ToolError as refusal:
                 slots[call.id].append([str(refusal)])
                 continue
@@ -169,6 +174,7 @@ async def collect(run: Run) -> None:
     run.check()
     for call in calls:
         record_delegated(run, call, standings)
+        await run.save_if_large()
 
 
 def record_delegated(run: Run, call: ToolCall, standings: dict[str, RunSummary]) -> None:
@@ -187,24 +193,25 @@ def record_delegated(run: Run, call: ToolCall, standings: dict[str, RunSummary])
 
 
 async def run_inside(
-    run: Run, call: ToolCall, agent: Definition, given: State, limits: Limits | None, asked: Counter[str]
+    run: Run, call_id: str, agent: Definition, given: State, limits: Limits | None, asked: Counter[str]
 ) -> State:
     """A run that a tool starts. Unless that is in the background, the tool waits in memory, without its slot."""
     state, app = run.state, run.runner.app
     task = agent.assigned[1] if agent.assigned else Assignment(agent.name or "subagent", "", queue=agent.queue)
     name = task.name
     key = digest(name, given.transcript, task.arguments)
-    id = digest(state.id, state.record.created, state.turn, call.id, key, asked[key])
+    id = digest(state.id, state.record.created, state.turn, call_id, key, asked[key])
     asked.update([key, _ANY])
-    step = (app and not run.resident and app.step_to(agent)) or ["here", name, task.arguments]
+    step = (app and call_id and not run.resident and app.step_to(agent)) or ["here", name, task.arguments]
     try:
-        child = _new_child(run, call, task, step, id, given.history)
+        child = _new_child(run, call_id, task, step, id, given.history)
     except ToolError as refusal:
         raise ToolError(f"{name} was not started: {refusal}.") from None
     child.record.index = asked[_ANY] - 1
     child.record.limits = dataclasses.asdict(limits) if limits else None
-    if id not in state.linked.get(call.id, ()):
-        run.record(Delegation({call.id: [id]}, now(), inside_tool=True))
+    child.spend, child.presumed = dict(given.spend), given.presumed
+    if id not in state.linked.get(call_id, state.judges):
+        run.record(Delegation({call_id: [id]}, now(), inside_tool=True))
     run.step.children.append(Child(child))
     if task.background:
         _send_off(run, child, agent)

@@ -13,7 +13,7 @@ from fleet.core.errors import FatalToolError, ToolError
 from fleet.core.functions import FunctionTool, schema_of
 from fleet.core.limits import Limits
 from fleet.core.messages import Json, Setup
-from fleet.core.permissions import Permission, checked_mode
+from fleet.core.permissions import Permission, checked_mode, checked_rules
 from fleet.core.read_result import read_result
 from fleet.core.records import digest
 from fleet.core.reporting import Human, Reporter
@@ -68,7 +68,7 @@ class Definition:
         self.name, self.description, self.system = name, description, system
         self.tools = tuple(_as_tools([() if tools is None else tools]))
         self.output, self.validate = output, validate
-        self.permissions = (permissions,) if isinstance(permissions, Permission) else tuple(permissions or ())
+        self.permissions = checked_rules(permissions)
         self.permission_mode = checked_mode(permission_mode)
         self.reporter, self.human, self.store = reporter, human, store
         self.limits, self.max_tokens, self.queue = limits, max_tokens, queue
@@ -101,8 +101,6 @@ class Definition:
         if taken := _OWN_FIELDS & self.request.keys():
             raise ValueError(f"request cannot set {min(taken)!r}. Use the Agent's own option for it.")
         checked_limits(self.limits)
-        if wrong := [rule for rule in self.permissions if not isinstance(rule, Permission)]:
-            raise TypeError(f"permissions takes Permission objects, such as AllowByReadOnly(), not {wrong[0]!r}.")
 
     def copy(self, **changes: Any) -> Self:
         """The same agent with some options changed."""
@@ -130,11 +128,11 @@ class Definition:
                     seen.add(id(agent))
                     waiting.append(((*found[0], tool.name), agent))
 
-    def job_limits(self, given: Limits | None) -> Limits:
+    def job_limits(self, given: Limits | None, batch: bool = False) -> Limits:
         """The limits of a job with this root. A budget that could not be kept is refused before anything is spent."""
-        limits = checked_limits(given) or Limits()
-        if self.limits and limits.max_runs == Limits.max_runs:  # runs are counted by the job, for a whole tree
-            limits = dataclasses.replace(limits, max_runs=self.limits.max_runs)
+        own = self.limits or Limits()
+        own = dataclasses.replace(own, budget=None) if batch else own  # that one is for each item
+        limits = (checked_limits(given) or Limits()).over(own)
         for _, member in self.family():
             require_price(member.model, [limits, *filter(None, [member.limits])])
         return limits
@@ -142,7 +140,7 @@ class Definition:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for agents that were built alike, in whichever process."""
-        rules = [_settings(rule) for rule in self.permissions]
+        rules = self.permissions and [_settings(rule) for rule in self.permissions]
         below = [agent.fingerprint for tool in self.delegates if (agent := tool.known_agent())]
         own = (self.model.source, self.setup.digest, self.permission_mode, self.limits, self.max_tokens, self.request)
         return digest(own, rules, below, *self._changes)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 
+from fleet.core.callbacks import Exit, exits_contained
 from fleet.core.errors import FatalToolError, describe
 from fleet.core.history import Stop, now
 from fleet.core.reporting import narrate
@@ -14,6 +16,8 @@ from fleet.engine.run import Leave, Run
 from fleet.engine.wait_children import join
 from fleet.limits import last_turns
 from fleet.stores.base import CancelRequest, Transition
+
+log = logging.getLogger("fleet")
 
 
 def overdue(run_id: str) -> CancelRequest:
@@ -27,7 +31,7 @@ def stop_for(run: Run, error: BaseException) -> Stop:
         above = {"failed": f"a run above it failed: {halt.detail}", "timeout": "a run above it passed its deadline"}
         return run.stop("cancelled", "cancel", None, above.get(halt.status, halt.detail))
     # An Exit stands in for the SystemExit or KeyboardInterrupt that the caller should get.
-    stands_in = isinstance(error.__cause__, SystemExit | KeyboardInterrupt)
+    stands_in = isinstance(error, Exit)
     run.state.exception = error.__cause__ if stands_in else None if isinstance(error, asyncio.CancelledError) else error
     return run.stop("failed", "fatal" if isinstance(error, FatalToolError) else "error", None, describe(error))
 
@@ -49,6 +53,8 @@ async def finish(run: Run, stop: Stop) -> None:
     run.settle(presume=run.in_flight or run.step.presume)
     if stop.cause == "fatal" and record.lineage and record.address[-1][0] == "tool" and not record.background:
         await run.order(CancelRequest(record.lineage[-1], stop.detail, "failed", "fatal"))
+    if state.judges:
+        await children.end_strays(run, list(state.judges), "the run that asked for it has ended")
     if state.calls:
         await _close_calls(run, stop)
     approvals.withdraw(run)
@@ -56,7 +62,10 @@ async def finish(run: Run, stop: Stop) -> None:
     stop.at, stop.worker = now(), run.runner.name
     run.record(stop)
     for observer in run.runner.observers:
-        observer.finishing(run)
+        try:
+            observer.finishing(run)
+        except Exception:
+            log.exception("%s failed as run %s ended.", type(observer).__name__, state.id)
     await run.save(Transition.FINISH)
     run.finished = True
     run.tell(narrate, stop)
@@ -77,8 +86,13 @@ async def _close_calls(run: Run, stop: Stop) -> None:
         state.exception = next(filter(None, fatal), None)
     for call in state.pending:
         if call.id in state.delegated:
-            children.record_delegated(run, call, standings)
-            continue
+            try:
+                with exits_contained():
+                    children.record_delegated(run, call, standings)
+                await run.save_if_large()
+                continue
+            except Exception as error:  # its children keep their own answers
+                run.failed_call, stop.detail = call.id, stop.detail or describe(error)
         result = Result(stop.detail, "error") if call.id == run.failed_call else Result("Interrupted.", "interrupted")
         started = None
         if context := run.cut_short.get(call.id):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import os
 import sys
 import threading
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ from fleet.core.limits import Limits
 from fleet.core.messages import Json
 from fleet.core.pauses import pause_message
 from fleet.core.records import JobSpec, Record
-from fleet.core.state import State, StateSource
+from fleet.core.state import NO_CALL, State, StateSource
 from fleet.core.tools import Assignment
 from fleet.core.usage import Spend, add_to
 from fleet.engine import background
@@ -42,7 +43,7 @@ async def run_here(
     """Advance `state` to its end. What is in the background, itself included, goes on afterwards on the same loop."""
     if state in _running or background.is_running(state.id):
         raise ValueError(f"Run {state.id} is running already. Give each run a State of its own.")
-    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits or agent.limits), created=now())
+    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits), created=now())
     job.origin = origin
     store = MemoryStore(job)
     runner = Runner(store, SLOTS)
@@ -53,8 +54,6 @@ async def run_here(
     try:
         for child in await _take_in(store, state, _root_record(state, job, agent)):
             background.start(runner, child, above.below(agent), None)
-        if state.setup is not agent.setup and not state.calls and not state.is_signed:
-            state.setup = None
         if state.record.background:
             background.start(runner, state, above, agent)
         else:
@@ -105,13 +104,16 @@ def _finish_at_exit() -> None:
         loop.wait_for(background_work(cancel=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)))
 
 
+os.register_at_fork(after_in_child=_lingering.clear)
 # Unlike atexit's, this hook runs while thread pools still take work, which sync tools need.
 threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]
 
 
 def _root_record(state: State, job: JobSpec, agent: Definition) -> Record:
     task = agent.assigned[1] if agent.assigned else Assignment(job.name, "")
-    record = dataclasses.replace(state.record, job=job.id, lineage=(), max_depth=job.limits.max_depth, resident=True)
+    record = dataclasses.replace(
+        state.record, job=job.id, lineage=(), max_depth=job.limits.job_max_depth, resident=True
+    )
     record.name, record.address = job.name, [["here", job.name, task.arguments]]
     record.background, record.deliver, record.origin = task.background, task.deliver, task.origin
     # A run that was interrupted goes on in the same trace, and must find the same children.
@@ -157,6 +159,7 @@ async def _take_in(store: MemoryStore, state: State, record: Record) -> list[Sta
         state.delegated.clear()
         return []
     awaited = {id: call.id for call in state.pending for id in state.children_of(call.id)}
+    awaited |= {id: NO_CALL for id, turn in state.judges.items() if turn == state.turn}
     detached = [] if record.lineage else [id for id in state.background_ids if not background.is_running(id)]
     taken = []
     for id in dict.fromkeys([*awaited, *detached]):

@@ -11,12 +11,14 @@ from fleet.core.quota import Quota
 from fleet.core.usage import Tally
 from fleet.engine.run import Run
 from fleet.limits import admission
-from fleet.limits.bounds import CUT_BY_BUDGET, Bound
+from fleet.limits.bounds import CUT_BY_BUDGET, Bound, budget_price
 from fleet.limits.governor import Governor, Ticket
+from fleet.limits.quota import OUTAGE_SECONDS
 from fleet.models import Completion, Model, ModelError, Request
 from fleet.models.base import ErrorKind, client_for
 from fleet.stores.base import Reserve
 
+EXPLAINED_SECONDS = 3600  # or until a call succeeds
 _Need = tuple[int, int, bool]  # the prompt's likely tokens, max_tokens, and whether it is tried again
 
 
@@ -57,7 +59,7 @@ async def attempt(run: Run, request: Request, bound: Bound, governor: Governor |
     except ModelError as error:
         run.settle(presume=error.billed)
         if governor:
-            _report(governor, ticket, error)
+            _report(governor, ticket, error, run.job.id)
         raise
     except Exception:
         run.settle()
@@ -70,9 +72,11 @@ async def attempt(run: Run, request: Request, bound: Bound, governor: Governor |
 
 
 def priced(model: Model, completion: Completion, batch: bool = False) -> Tally:
-    price, used = model.price, completion.used
+    price, used = budget_price(model), completion.used
+    if completion.cost is not None:
+        return Tally(completion.cost, 0, 1, *used[3:])
     nanos = price.of(used, written_for_an_hour=completion.written_for_an_hour, batch=batch) if price else 0
-    return Tally(nanos, int(price is None), 1, *used[3:])
+    return Tally(nanos, int(model.price is None), 1, *used[3:])
 
 
 def stop_reason_of(completion: Completion, shrunk: bool) -> str:
@@ -110,6 +114,8 @@ async def _wait_for_quota(
     await governor.refresh()  # with its slot kept, or the worker would take on runs that it then has no room for
     if governor.open or (await run.save(stalled=True)).paused:
         return None
+    if governor.failing_for() >= OUTAGE_SECONDS and governor.last_error:
+        await run.runner.store.explain(run.job.id, f"Waiting to try again. {governor.last_error}", EXPLAINED_SECONDS)
     ticket, job, first = None, run.job, again or run.state.turn > run.state.turns_before
     try:
         with run.movable():
@@ -121,7 +127,11 @@ async def _wait_for_quota(
     return ticket
 
 
-def _report(governor: Governor, ticket: Ticket | None, error: ModelError) -> None:
+def _report(governor: Governor, ticket: Ticket | None, error: ModelError, job_id: str) -> None:
+    governor.has_answered |= not error.unreached
+    governor.last_error = str(error)
+    if error.billed and governor.failing_for() >= OUTAGE_SECONDS:
+        governor.rest(job_id)
     if error.kind == ErrorKind.TRANSIENT and error.billed and governor.lost_too_many():
         error.kind = ErrorKind.QUOTA  # each try forfeits its worst case, so from now on they go one by one
     if error.kind == ErrorKind.QUOTA:

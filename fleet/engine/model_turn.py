@@ -9,12 +9,14 @@ import itertools
 import random
 
 from fleet.core.history import Charge, Reply, now
-from fleet.engine.model_call import attempt, governor_for
+from fleet.core.limits import SHORT_PATIENCE
+from fleet.core.slips import with_unique_ids
+from fleet.engine.model_call import EXPLAINED_SECONDS, attempt, governor_for
 from fleet.engine.run import Run
 from fleet.limits import admission, last_turns, warming
 from fleet.limits.bounds import Bound
 from fleet.limits.governor import Governor
-from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS
+from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, OUTAGE_SECONDS
 from fleet.models import ModelError, Request
 from fleet.models.base import ErrorKind
 from fleet.provider_batches import economy
@@ -60,17 +62,27 @@ async def _warm(run: Run, request: Request, bound: Bound, governor: Governor | N
 
 
 async def _ask(run: Run, request: Request, bound: Bound, governor: Governor | None, asked: int) -> None:
-    most, failures = request.max_tokens, 0
+    most, failures, replies = request.max_tokens, 0, 0
     for retries in itertools.count():
         request.max_tokens, request.on_text = most, functools.partial(_pass_on, run)
         again = 0 < retries <= REFUSALS_IN_LINE
         try:
             blocks, reason, tally, started = await attempt(run, request, bound, governor, again)
         except ModelError as error:
-            failures += error.kind != ErrorKind.QUOTA
+            if governor is None:
+                failures += error.kind == ErrorKind.TRANSIENT
+            elif error.kind == ErrorKind.TRANSIENT:
+                if not retries:
+                    governor.count_first_try(failed=True)
+                # A failure counts against the request only if others have succeeded since its last one.
+                failures += governor.replies > replies and not governor.troubled
+                replies = governor.replies
             await _recover(run, error, governor, failures, retries, (now() - asked) / 1e6)
             continue
+        if governor and not retries:
+            governor.count_first_try(failed=False)
         source, waited = run.agent.model.source, started - asked
+        blocks = with_unique_ids(blocks, run.state.call_ids)
         return run.record(Reply(blocks, reason, source, tally, started, now(), run.runner.name, waited, retries))
 
 
@@ -90,18 +102,27 @@ async def _recover(
         return await admission.pause(run, str(error))
     if error.kind not in (ErrorKind.QUOTA, ErrorKind.TRANSIENT):
         raise error
-    failing, patience = governor.failing_for() if governor else 0, run.job.limits.patience
+    failing, patience = governor.failing_for() if governor else 0, run.patience
+    if governor and not (governor.has_answered or run.state.turn):
+        patience = run.limit("patience") or SHORT_PATIENCE
     if (error.retry_after or 0) > LONGEST_COOL_DOWN_SECONDS:
         return await admission.pause(run, f"{error} It asks to be left alone for {error.retry_after:,.0f} s.")
     if failing >= patience and (retries or waited >= patience):  # a job that was just resumed gets a second try
         return await admission.pause(run, f"No request has succeeded for {failing:.0f} s. The last error: {error}")
-    if failures >= MOST_ATTEMPTS and failing < min(patience / 2, 10):
+    if failures >= MOST_ATTEMPTS:
         raise ModelError(f"Gave up after {failures} attempts. {error}")
     if failing >= QUIET_SECONDS or (error.retry_after or 0) >= QUIET_SECONDS:
-        lasts = (error.retry_after or 0) + LONGEST_BACK_OFF_SECONDS + QUIET_SECONDS
-        await run.runner.store.explain(run.job.id, f"Waiting to try again. {error}", lasts)
+        await run.runner.store.explain(run.job.id, f"Waiting to try again. {error}", EXPLAINED_SECONDS)
     if governor and error.kind == ErrorKind.QUOTA and retries < REFUSALS_IN_LINE:
         return  # everyone waits out the one cool-down, and is let go in turn
+    if (
+        governor
+        and failing >= OUTAGE_SECONDS
+        and not governor.open
+        and not error.retry_after
+        and error.kind != ErrorKind.QUOTA
+    ):
+        return  # it waits in line to be the next probe
     await run.save(stalled=True)
     longest = min(0.25 * 2 ** min(retries, 10), LONGEST_BACK_OFF_SECONDS, patience / 4)
     with run.movable():

@@ -8,6 +8,7 @@ from fleet.core.history import ToolResult, now
 from fleet.core.messages import ToolCall
 from fleet.core.read_result import read_result
 from fleet.core.results import READ_RESULT, clip, clip_items, head, share
+from fleet.core.text import whole_characters
 from fleet.core.tools import Result
 from fleet.engine.run import Run
 
@@ -33,7 +34,7 @@ def _offer_the_rest(run: Run) -> bool:
 def record_result(
     run: Run, call: ToolCall, result: Result, started: int | None = None, child_ids: Iterable[str] = ()
 ) -> None:
-    content, shown = result.content, None
+    content, shown = whole_characters(result.content), None
     if (result.items or len(content) > 100) and head(content, room := room_for(run, call)) != content:
         call_id = call.id if _offer_the_rest(run) else None
         shown = clip_items(result.items, room, call_id) if result.items else clip(content, room, call_id)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from fleet.core.errors import describe
 from fleet.core.history import Charge, Entry, Note, Reply, Stop, now
-from fleet.core.limits import Limits, tightest
+from fleet.core.limits import LONG_PATIENCE, SHORT_PATIENCE, Limits, tightest
 from fleet.core.reporting import narrate
 from fleet.core.usage import add_to
 from fleet.engine.addresses import AgentScope
@@ -49,7 +49,7 @@ class Ended(Exception):
 class Run:
     def __init__(self, runner: Runner, lease: Lease, claim: Claim, above: AgentScope, slot: Slot) -> None:
         self.runner, self.lease = runner, lease
-        self.state, self.job, self.verdict, self.crashes, self.finished_children = claim
+        self.state, self.job, self.verdict, self.crashes = claim[:4]
         self.inherited = len(self.state.history)  # entries from before this claim
         self.resident = self.state.record.resident or not runner.distributed
         self.level = above  # its own, once its agent has been found
@@ -85,6 +85,15 @@ class Run:
     def limit(self, name: str) -> float | None:
         return tightest(getattr(self.job.limits, name), *[getattr(own, name) for own in self.limits])
 
+    @property
+    def patience(self) -> float:
+        return self.limit("patience") or (LONG_PATIENCE if self.runner.distributed else SHORT_PATIENCE)
+
+    async def save_if_large(self) -> None:
+        """Many long results would together be more than one write may hold."""
+        if sum(len(getattr(entry, "content", "")) for entry in self.step.entries[-1:]) > 2**20:
+            await self.save()
+
     def stop(self, status: str, cause: str, answer: Any = None, detail: str = "") -> Stop:
         return Stop(status, cause, answer, detail, self.state.turn - self.state.turns_before)
 
@@ -115,7 +124,7 @@ class Run:
                 getattr(reporter, event)(self.state, *details)
             else:
                 event(reporter, self.state, *details)
-        except Exception:
+        except BaseException:
             log.exception("%s raised. The run goes on.", type(reporter).__name__)
 
     def settle(self, presume: bool = False) -> None:

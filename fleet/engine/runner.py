@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Collection, Coroutine
 from typing import Any, Protocol
 
-from fleet.core.context import current_call
+from fleet.core.callbacks import exits_contained
+from fleet.core.codec import NewerFormat
+from fleet.core.context import current_call, current_judging
 from fleet.core.errors import FleetError, JobPaused
 from fleet.core.history import Stop
 from fleet.core.limits import DEFAULT_TURNS, Limits, cap, tightest
-from fleet.core.state import ENDING
+from fleet.core.state import ENDING, UNSIGNED
 from fleet.engine import approvals
 from fleet.engine import finalize as ending
-from fleet.engine.addresses import AgentScope, App, resolve
+from fleet.engine.addresses import AgentScope, App, UnknownAgent, resolve
 from fleet.engine.answers import conclude
 from fleet.engine.definition import Definition, require_price
 from fleet.engine.model_turn import think
 from fleet.engine.quarantine import GIVE_UP_AFTER, SUSPECT_AFTER, Quarantine
 from fleet.engine.run import Ended, Leave, Run
 from fleet.engine.slots import Slots
+from fleet.engine.tool_call import Judging
 from fleet.engine.tool_calls import use_tools
 from fleet.limits import admission
 from fleet.stores.base import CancelRequest, Lease, RunStore, Tables, Transition
@@ -74,7 +78,8 @@ class Runner:
         """Advance a run here, beside its parent. It is not cancelled with whoever waits for it."""
         if run_id not in self.residents:
             context = contextvars.copy_context()
-            context.run(current_call.set, None)  # what its reporter or permissions start is no subagent
+            context.run(current_call.set, None)  # what its reporter starts is no subagent
+            context.run(current_judging.set, None)
             self.residents[run_id] = task = context.run(self.spawn, self.advance(run_id, above, agent))
             task.add_done_callback(lambda _: self.residents.pop(run_id))
         return self.residents[run_id]
@@ -140,10 +145,14 @@ class Runner:
         try:
             try:
                 # The work is a task of its own, so that it can be interrupted while its ending cannot.
-                run.work = asyncio.create_task(self._work(run, above, agent))
+                run.work = asyncio.create_task(self._contained_work(run, above, agent))
                 stop = await run.work
             except Leave as leave:
                 return await ending.leave(run, leave)
+            except (UnknownAgent, NewerFormat) as unknown:
+                if not (run.resident or run.halt):
+                    return await self.store.decline(run.lease, str(unknown))
+                stop = ending.stop_for(run, unknown)
             except Ended as ended:
                 stop = ended.stop
             except JobPaused:  # only in a process, where pausing unwinds the whole tree
@@ -162,6 +171,10 @@ class Runner:
                 raise
             await self.store.release(run.lease)  # a commit found the lease gone, or the store behind it
 
+    async def _contained_work(self, run: Run, above: AgentScope | None, agent: Definition | None) -> Stop:
+        with exits_contained():
+            return await self._work(run, above, agent)
+
     async def _work(self, run: Run, above: AgentScope | None, agent: Definition | None) -> Stop:
         state = run.state
         if run.crashes >= GIVE_UP_AFTER and not run.halt:
@@ -179,6 +192,7 @@ class Runner:
         self._begin(run)
         if run.level.ruled or run.level.silent:
             await approvals.prepare(run)
+        await self._choose_setup(run)
         await run.take_slot()
         most_turns = run.limit("max_turns") or DEFAULT_TURNS
         while True:
@@ -194,20 +208,35 @@ class Runner:
             else:
                 await think(run)
 
+    async def _choose_setup(self, run: Run) -> None:
+        """A run that is under way keeps its setup through a deploy. One that is continued takes its new agent's."""
+        state = run.state
+        under_way = self.distributed and state.turn > state.turns_before
+        setup = state.setup if under_way and state.setup else run.agent.setup
+        if run.level.ruled:
+            with Judging(run):
+                setup = await approvals.offered(run, setup)
+        if state.setup is None or state.setup.digest != setup.digest:
+            if state.is_signed:
+                run.note(UNSIGNED, True)
+            state.setup = run.step.setup = setup
+
     def _find_agent(self, run: Run, above: AgentScope | None, agent: Definition | None) -> None:
         record = run.state.record
         try:
+            if record.lineage and record.parent_call_id is None:  # a rule's judge cannot be subject to that rule
+                run.level = run.level._replace(policies=(), ruled=False)
             if agent:
                 run.level = run.level.below(agent)
             else:
-                run.level = resolve(record.address[-1:] if above else record.address, run.level, self.app)
+                run.level = resolve(record.address[-1:] if above else record.address, run.level, self.app, record.job)
             run.found, run.state.output = True, run.agent.output
         finally:
             if run.resident or not run.state.setup:
                 run.tell("on_run_start")
 
     def _begin(self, run: Run) -> None:
-        state, record, agent = run.state, run.state.record, run.agent
+        record, agent = run.state.record, run.agent
         if record.rejected:
             raise FleetError(record.rejected)
         if self.distributed and agent.queue and agent.queue not in self.queues:
@@ -219,22 +248,29 @@ class Runner:
             run.step.queue = agent.queue  # only its factory knew
             raise Leave(Transition.RETURN)
         is_root = not record.lineage
-        # Where a root's own limits stand in for its job's, they must not also cap it, or it could not be resumed.
-        own = None if is_root and not run.job.batch and agent.limits == run.job.limits else agent.limits
+        if is_root and run.job.by_name:
+            limits = agent.job_limits(run.job.limits, run.job.batch)
+            run.job = run.step.job = dataclasses.replace(run.job, limits=limits, by_name=False)
+        own = agent.limits
+        if own and is_root and not run.job.batch and own.budget == run.job.limits.budget:
+            own = dataclasses.replace(own, budget=None)  # it is the job's, which `resume` can raise
         run.limits = [limits for limits in (own, record.limits and Limits(**record.limits)) if limits]
         require_price(agent.model, [run.job.limits, *run.limits])
-        if state.setup is None:
-            state.setup = run.step.setup = agent.setup
+        run.step.max_runs = min((own.max_runs for own in run.limits if own.max_runs), default=None)
         run.step.cap = cap(tightest(run.job.limits.item_budget if is_root else None, *[x.budget for x in run.limits]))
         outlives = is_root or record.background  # no deadline above it need last as long as it does
         if timeout := run.limit("timeout") if outlives else tightest(*[x.timeout for x in run.limits]):
             run.step.timeout = timeout
-            self._time_out(run, timeout)
+            run.after_save.append(lambda: self._time_out(run, timeout))
 
     def _time_out(self, run: Run, seconds: float) -> None:
         """The store keeps the deadline too, for when the run has left, but looks at it only once a second."""
-        halt = ending.overdue(run.state.id)
-        run.timer = asyncio.get_running_loop().call_later(seconds, lambda: self.spawn(self.store.halt(halt)))
+
+        async def ask() -> None:
+            if (left := await self.store.time_out(ending.overdue(run.state.id))) and run.lease.token in self.held:
+                self._time_out(run, left)
+
+        run.timer = asyncio.get_running_loop().call_later(seconds, lambda: self.spawn(ask()))
 
 
 def _being_cancelled() -> bool:

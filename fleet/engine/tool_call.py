@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
-import contextvars
 import functools
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fleet.core.context import ToolContext, current_call
-from fleet.core.errors import FatalToolError, FleetError, JobPaused, RunCancelled, ToolError, describe
+from fleet.core.callbacks import exits_contained, in_thread
+from fleet.core.context import ToolContext, current_call, current_judging
+from fleet.core.errors import FleetError, JobPaused, RunCancelled, ToolError, describe
 from fleet.core.history import Charge, LateResult, ToolOutcome, now
 from fleet.core.limits import Limits, tightest
 from fleet.core.messages import ToolCall
 from fleet.core.results import Unstorable, as_plain, as_text
-from fleet.core.state import ENDING, State
+from fleet.core.state import ENDING, NO_CALL, State
 from fleet.core.stopped import shortfall
 from fleet.core.tools import DirectTool, Result, timed_out
 from fleet.core.usage import Usage
@@ -25,15 +25,9 @@ from fleet.engine import children
 from fleet.engine.definition import Definition
 from fleet.engine.recording import record_result, room_for
 from fleet.engine.run import Run
+from fleet.engine.tool_threads import Gate, gate_of
 from fleet.models.prices import at_list_price
 from fleet.telemetry import tracing
-
-# Slots already bound how many tools work at once. A thread that waits for a subagent must not count.
-_threads = concurrent.futures.ThreadPoolExecutor(max_workers=1_000_000, thread_name_prefix="fleet-tool")
-
-
-class Exit(FatalToolError):
-    """A tool raised SystemExit or KeyboardInterrupt, which would take the event loop down with it."""
 
 
 @dataclass
@@ -54,6 +48,8 @@ class Call(ToolContext):
         self.run, self.state, self.call, self.turn = run, run.state, call, run.state.turn
         self.loop = asyncio.get_running_loop()
         self.progress = _Progress(now())
+        self._gate: Gate | None = None  # while it counts against its tool's threads
+        self.process_id = os.getpid()
 
     @property
     def room(self) -> int:
@@ -73,8 +69,33 @@ class Call(ToolContext):
             else:
                 self.loop.call_soon_threadsafe(self.run.record, charge)
 
+    async def invoke(self, tool: DirectTool, args: Any) -> Any:
+        self._gate = None
+        if tool.blocking:
+            await (gate := gate_of(tool.name)).enter()
+            self._gate = gate
+        seconds = tightest(tool.timeout, self.run.limit("tool_timeout") if self.item is None else None)
+        deadline, inside = asyncio.timeout(seconds), current_call.set(self)
+        try:
+            async with deadline:
+                with exits_contained():
+                    return await tool.call(args, self)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            self.cancelled.set()
+            return Result(timed_out(tool, seconds or 0), "interrupted")
+        finally:
+            current_call.reset(inside)
+            self._leave_gate()
+
+    def _leave_gate(self) -> None:
+        gate, self._gate = self._gate, None
+        if gate:
+            gate.leave()
+
     async def in_thread(self, function: Callable[[], Any]) -> Any:
-        future = self.loop.run_in_executor(_threads, contextvars.copy_context().run, _contained, function)
+        future = in_thread(function)
         self.progress.threads.add(future)
         value = await asyncio.shield(future)
         self.progress.threads.discard(future)
@@ -84,7 +105,8 @@ class Call(ToolContext):
         """Run `agent` as a subagent of this call, and give its finished State."""
         if self.progress.over or self.run.halt or self.run.abandoned:
             raise RunCancelled(f"The call to {self.call.name} is over, so it can start no run.")
-        child = await children.run_inside(self.run, self.call, agent, state, limits, self.progress.asked)
+        self._leave_gate()  # the subagent may need the same tool
+        child = await children.run_inside(self.run, self.call.id, agent, state, limits, self.progress.asked)
         self.progress.joined.add(child.id)
         return child
 
@@ -113,27 +135,15 @@ class Call(ToolContext):
         run.runner.spawn(append())
 
 
-def _contained(function: Callable[[], Any]) -> Any:
-    try:
-        return function()
-    except (SystemExit, KeyboardInterrupt) as error:
-        raise Exit(describe(error)) from error
-    except (StopIteration, asyncio.CancelledError) as error:  # to a future, these mean something else
-        raise RuntimeError(f"the tool raised {type(error).__name__}") from error
-
-
 async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
     """Record the call's result, or raise what must end the run."""
     if run.is_stale:
         await run.save()
         run.check()
     context = Call(run, call)
-    seconds = tightest(tool.timeout, run.limit("tool_timeout"))
-    deadline = asyncio.timeout(seconds)
-    inside, span = current_call.set(context), tracing.enter_tool(run.state, call)
+    span = tracing.enter_tool(run.state, call)
     try:
-        async with deadline:
-            value = await tool.call(call.args, context)
+        value = await context.invoke(tool, call.args)
         result = value if isinstance(value, Result) else Result(_storable(tool, value))
     except ToolError as error:
         result = Result(describe(error).partition(": ")[2] or "The tool failed.", "error")
@@ -143,15 +153,10 @@ async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
         raise
     except BaseException as error:
         context.cut_short()
-        if isinstance(error, SystemExit | KeyboardInterrupt):
-            raise Exit(describe(error)) from error
-        if not (isinstance(error, TimeoutError) and deadline.expired()):
-            run.failed_call = run.failed_call or (call.id if isinstance(error, Exception) else None)
-            raise
-        result = Result(timed_out(tool, seconds or 0), "interrupted")
+        run.failed_call = run.failed_call or (call.id if isinstance(error, Exception) else None)
+        raise
     finally:
         context.progress.over = True
-        current_call.reset(inside)
         tracing.leave_tool(span)
     child_ids = run.state.children_of(call.id)
     if not context.progress.joined.issuperset(child_ids):  # left behind by this attempt, or by an earlier one
@@ -186,3 +191,21 @@ async def record_unknown(run: Run, call: ToolCall) -> None:
             lines.append(shortfall(name, standing.stop) or f"{name} answered: {as_text(standing.stop.answer)}")
     started = run.state.reply.at if run.state.reply else None
     record_result(run, call, Result("\n".join(lines), "unknown"), started, standings)
+
+
+class Judging:
+    """What `validate`, a rule or a Human runs in. An agent that it starts is a subagent, within the job's budget."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.loop, self.process_id = run, asyncio.get_running_loop(), os.getpid()
+        self._asked: Counter[str] = Counter()
+
+    def __enter__(self) -> None:
+        self._outside = current_judging.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        current_judging.reset(self._outside)
+
+    async def subagent(self, agent: Definition, state: State, limits: Limits | None) -> State:
+        self.run.check()
+        return await children.run_inside(self.run, NO_CALL, agent, state, limits, self._asked)

@@ -12,18 +12,21 @@ from fleet.core.history import ToolStart, now
 from fleet.core.messages import ToolCall
 from fleet.core.permissions import Denied
 from fleet.core.read_result import read_result
+from fleet.core.results import as_text
+from fleet.core.slips import decoded
 from fleet.core.state import ENDING
 from fleet.core.tools import Delegate, DirectTool, Result, Tool
 from fleet.engine import approvals, children
 from fleet.engine.recording import record_result
 from fleet.engine.run import Run
-from fleet.engine.tool_call import execute, record_unknown
+from fleet.engine.tool_call import Judging, execute, record_unknown
 from fleet.limits.priced_tools import pay_for
 
 
 async def use_tools(run: Run) -> None:
     run.leave_if_draining()
-    allowed, unanswered = await _sort_out(run)
+    with Judging(run):
+        allowed, unanswered = await _sort_out(run)
     direct = [(tool, call) for tool, call in allowed if isinstance(tool, DirectTool)]
     if direct:
         direct = await pay_for(run, direct)
@@ -43,6 +46,9 @@ async def _sort_out(run: Run) -> tuple[list[tuple[Tool, ToolCall]], bool]:
     for call in state.pending:
         if call.id in state.delegated:
             continue
+        if known_tool := toolbox.get(call.name):  # before the rules see it, so that they judge what would run
+            args = decoded(call.args, known_tool.schema, known_tool.schema)
+            state.calls[call.id] = call = ToolCall(call.name, args, call.id)
         if call.id in state.started:
             await record_unknown(run, call)
         elif (tool := toolbox.get(call.name, read_result if call.name == read_result.name else None)) is None:
@@ -57,7 +63,7 @@ async def _sort_out(run: Run) -> tuple[list[tuple[Tool, ToolCall]], bool]:
         else:
             record_result(run, call, Result(f"Denied: {verdict.reason}", "denied"))
             if verdict.stop:
-                run.note(ENDING, ["stopped", "permission", state.last_text or None, verdict.reason])
+                run.note(ENDING, ["stopped", "permission", state.last_text or None, as_text(verdict.reason)])
                 for other in state.pending:
                     if other.id not in state.delegated and other.id not in state.started:
                         record_result(run, other, Result("Not run, because the run was stopped.", "denied"))

@@ -23,8 +23,6 @@ async def join(
     Without `background`, runs in the background are started but not waited for.
     """
     runner, ids = run.runner, [id for group, _ in groups for id in group]
-    if all(id in run.finished_children for id in ids):
-        return {id: run.finished_children[id] for id in ids}
     found: dict[str, RunSummary] = {}
     going = ids
     while True:

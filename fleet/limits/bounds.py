@@ -8,6 +8,7 @@ import functools
 import orjson
 
 from fleet.core.messages import Setup
+from fleet.core.usage import Price
 from fleet.models import Model, Request
 from fleet.stores.base import Reserve
 
@@ -18,6 +19,14 @@ MOST_USES = 10  # the provider pauses a turn after this many rounds
 LEAST_OUTPUT_TOKENS = 512  # with money for fewer, a call is not worth making
 CUT_BY_BUDGET = "cut_by_budget"
 """In place of max_tokens, when the request was given less than its due because the money was running out."""
+
+
+NOMINAL_PRICE = Price(input=1, output=1)
+"""What a hosted model without a price counts for against the default budget, which so becomes five million tokens."""
+
+
+def budget_price(model: Model) -> Price | None:
+    return model.price or (NOMINAL_PRICE if model.account else None)
 
 
 class Bound:
@@ -34,7 +43,12 @@ class Bound:
             new_bytes, hidden = new_bytes + len(request.setup.packed), HIDDEN_PROMPT_TOKENS
         self.likely_tokens = counted + new_bytes // 4
         self._prompt = min(counted + new_bytes + hidden, model.context_window)
-        self._request, self._model, self._price, self._batch = request, model, model.price, batch
+        self._request, self._model, self._price, self._batch = (
+            request,
+            model,
+            model.highest_price(request) or budget_price(model),
+            batch,
+        )
         self._uses = _provider_tool_uses(request.setup)
         self._for_an_hour = (request.options.get("cache_control") or {}).get("ttl", request.cache_for) == "1h"
 

@@ -19,7 +19,7 @@ import orjson
 
 from fleet.core.quota import Quota
 from fleet.limits.fairness import LEADER_HORIZON_SECONDS, Grant, Turns
-from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, Amounts, QuotaState, Report, add, amounts
+from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, OUTAGE_SECONDS, Amounts, QuotaState, Report, add, amounts
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,9 @@ WORKERS_AT_FULL_SPEED = 8  # more than this sync less often, so that their swaps
 OPEN_SECONDS = 1.0  # how long "no quota" is believed before the shared state is read again
 FORGOTTEN_SECONDS = 600.0  # an unused quota is learned afresh
 MOST_LOST_IN_A_ROW = 10
+LONGEST_REST_SECONDS = 3600.0
+FIRST_TRIES_REMEMBERED = 20
+TROUBLED_SHARE = 0.3  # of first tries that fail, above which the provider is to blame for any failure
 
 
 class Swapper(Protocol):
@@ -65,6 +68,11 @@ class Governor:
         self._cool_until = 0.0
         self._failing_since: float | None = None
         self._lost_in_a_row = 0
+        self._resting: dict[str, tuple[float, float]] = {}  # by job: since when it loses replies, and its next try
+        self._failed_share = 0.0
+        self.replies = 0  # that this process has had
+        self.has_answered = False  # the address has been reached, by any worker
+        self.last_error = ""
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -118,6 +126,7 @@ class Governor:
         report.replies += 1
         report.read(headers)
         self._failing_since, self._lost_in_a_row = None, 0
+        self.replies += 1
         if ticket:
             self.refund(ticket)
             add(report.corrections, amounts(input_tokens, output_tokens))
@@ -151,6 +160,19 @@ class Governor:
         """Count a reply that was lost on its way, and say whether that is all that this process gets."""
         self._lost_in_a_row += 1
         return self._lost_in_a_row > MOST_LOST_IN_A_ROW
+
+    def rest(self, job_id: str) -> None:
+        """Each lost reply forfeits its worst case, so during an outage a job waits ever longer after one."""
+        since = self._resting.get(job_id, (_now(), 0))[0]
+        self._resting[job_id] = since, _now() + min(_now() - since, LONGEST_REST_SECONDS)
+
+    def count_first_try(self, failed: bool) -> None:
+        self._failed_share += (failed - self._failed_share) / FIRST_TRIES_REMEMBERED
+
+    @property
+    def troubled(self) -> bool:
+        """Whether calls fail so widely that one's failure says nothing about its request."""
+        return self._failed_share > TROUBLED_SHARE or self.failing_for() >= OUTAGE_SECONDS
 
     def failing_for(self) -> float:
         """Seconds for which calls have failed, on any worker, without one success."""
@@ -221,11 +243,14 @@ class Governor:
             quota, turns = _decode(self._stored, now)
             turns.forget_old_claims(now)
             quota.learn(report, self._ceiling, now, anyone_waits=bool(turns.claims))
-            queues = [iter(queue) for queue in self._queues.values()]
+            if quota.failing_since is None:
+                self._resting.clear()
+            queues = [iter(q) for job, q in self._queues.items() if self._resting.get(job, (0, 0))[1] <= _now()]
             granted = turns.grant(quota, self._ceiling, self._name, queues, now)
             if await self._swap(orjson.dumps([now, quota, turns])):
                 break
         self._hand_out(granted, offset)
+        self.has_answered |= quota.replied
         paces = quota.paces(self._ceiling)
         if not (paces or self._report.refusals or self._report.limits):
             self._open_until = _now() + OPEN_SECONDS
@@ -236,6 +261,8 @@ class Governor:
         self._failing_since = None if since is None or self._report.replies else since - offset
         crowd = max(len(turns.claims) / WORKERS_AT_FULL_SPEED, 1)
         rest = min(SYNC_SECONDS * crowd, SLOWEST_SYNC_SECONDS) if self._queues or (paces and quota.replied) else 0
+        if self._resting:
+            return SLOWEST_SYNC_SECONDS, 0
         return rest, quota.free_at(paces) - LEADER_HORIZON_SECONDS - offset
 
     async def _swap(self, new: bytes | None) -> bool:

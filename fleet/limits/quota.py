@@ -48,6 +48,8 @@ RECENT_SECONDS = 2.0
 FIRST_COOL_DOWN_SECONDS, LONGEST_OWN_COOL_DOWN_SECONDS = 0.25, 8.0
 LONGEST_COOL_DOWN_SECONDS = 300.0  # a provider that asks for more is not waited for: the job pauses instead
 FAILURES_FORGOTTEN_SECONDS = 90.0
+OUTAGE_SECONDS = 3.0  # of failures without one success, after which the cluster sends only probes
+SHORTEST_PROBE_SECONDS, LONGEST_PROBE_SECONDS = 0.5, 30.0
 
 
 def amounts(input_tokens: float, output_tokens: float, requests: float = 1) -> Amounts:
@@ -115,12 +117,21 @@ class QuotaState:
     failing_since: float | None = None
     failed_at: float = 0.0
 
+    @property
+    def outage_seconds(self) -> float:
+        """For how long every call has failed, or 0 if that is too short to be called an outage."""
+        seconds = 0 if self.failing_since is None else self.failed_at - self.failing_since
+        return seconds if seconds >= OUTAGE_SECONDS else 0
+
     def paces(self, ceiling: Quota | None) -> list[Pace]:
         paces = [Pace(name, name, SHARE_OF_LIMIT * limit / 60, left / 2) for name, (limit, left) in self.limits.items()]
         for name, limit in asdict(ceiling).items() if ceiling else ():
             if limit:
                 paces.append(Pace(f"own {name}", name, limit / 60, limit / 60 * CEILING_BURST_SECONDS))
-        if self.probe_rate:
+        if outage := self.outage_seconds:
+            apart = min(max(outage / 20, SHORTEST_PROBE_SECONDS), LONGEST_PROBE_SECONDS)
+            paces.append(Pace(PROBE, "requests", 1 / apart, 0))
+        elif self.probe_rate:
             paces.append(Pace(PROBE, "requests", self.probe_rate, FIRST_BURST if self.refused_at is None else 0))
         return paces
 
@@ -141,7 +152,7 @@ class QuotaState:
             self.earned_at[name] = max(self.earned_at.get(name, 0), start) + need[dimension] / rate
         if not self.replied:
             add(self.sent_blind, need)
-        if self.probe_rate:
+        if self.probe_rate and not self.outage_seconds:
             # Growing by the call, not by the clock, keeps an idle cluster from saving up a stampede.
             seconds = 1 / self.probe_rate
             self.probe_rate *= 1 + self.probe_growth * seconds
@@ -158,6 +169,9 @@ class QuotaState:
                 self.earned_at[name] = max(self.earned_at.get(name, 0), now) + correction / rate
         if report.measured:
             self._average(report)
+        if report.replies and self.outage_seconds:  # the provider is back, and is spared a stampede
+            self.probe_rate, self.probe_growth, self.refused_at = FIRST_RATE, FAST_GROWTH, now
+            self.earned_at[PROBE] = now
         if report.replies:
             self.replied, self.strikes, self.failing_since = True, 0, None
             self.recent_rate, self.recent_at = self._recent_rate(now) + report.replies / RECENT_SECONDS, now

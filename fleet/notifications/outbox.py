@@ -10,13 +10,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
-import inspect
 import logging
 import random
 from typing import NamedTuple
 
 from fleet.core import codec
+from fleet.core.callbacks import call_back, exits_contained
 from fleet.core.errors import describe
+from fleet.core.limits import SHORT_PATIENCE
 from fleet.core.records import digest, new_id
 from fleet.core.stopped import shortfall
 from fleet.engine.run import Run
@@ -70,7 +71,7 @@ class Deliveries:
             return
         origin = record.origin or run.job.origin or {}
         table = _table(run.job.home if run.job.home in self._queues else self._queues[0])
-        patience = GIVE_UP_SECONDS if self._runner.distributed else run.job.limits.patience
+        patience = GIVE_UP_SECONDS if self._runner.distributed else run.job.limits.patience or SHORT_PATIENCE
         outcome = (state.name, state.messages[0].text, str(stop.status), stop.answer, shortfall(state.name, stop))
         for recipient in [*map(str, targets_of(record.deliver, origin)), *(_HOOK + name for name in hooks)]:
             id = digest(record.id, record.created, state.turn, recipient)
@@ -173,8 +174,9 @@ async def _send(slip: _Slip, completed: Completed, distributed: bool) -> Deliver
         return DeliveryError(f"its worker died {_MOST_CRASHES} times while trying", final=True)
     try:
         async with asyncio.timeout(min(slip.patience, _LONGEST_ATTEMPT_SECONDS)):
-            await _tell(slip.recipient, completed, distributed)
-    except (Exception, SystemExit) as error:
+            with exits_contained():
+                await _tell(slip.recipient, completed, distributed)
+    except Exception as error:
         return error if isinstance(error, DeliveryError) else DeliveryError(describe(error))
     return None
 
@@ -185,7 +187,5 @@ async def _tell(recipient: str, completed: Completed, distributed: bool) -> None
         await channels[target.platform].send(target, completed)
     elif target.platform or hook is None:  # during a deploy, another worker may have it
         raise DeliveryError("the app has not registered it", final=not distributed)
-    elif inspect.iscoroutinefunction(hook):
-        await hook(completed)
-    elif inspect.isawaitable(result := await asyncio.to_thread(hook, completed)):
-        await result  # an async function behind a decorator
+    else:
+        await call_back(hook, completed)

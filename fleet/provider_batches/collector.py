@@ -11,6 +11,7 @@ import contextlib
 import logging
 from dataclasses import dataclass, field
 
+from fleet.core.callbacks import exits_contained
 from fleet.core.errors import FleetError, describe
 from fleet.core.history import Note, Reply, now
 from fleet.core.records import new_id
@@ -77,14 +78,13 @@ class _Tender:
     def __init__(self, runner: Runner, pools: Pools) -> None:
         self.task: asyncio.Task[None] | None = None
         self._runner, self._pools = runner, pools
-        self._api: BatchApi | None = None
         self._model: Model
         self._watches: dict[str, _Watch] = {}
         self._failing_since: float | None = None
 
     async def tend(self, pool: Pool) -> None:
         try:
-            api = self._api = self._api or self._find_api(pool)
+            api = self._find_api(pool)
             for batch in pool.batches:
                 await self._follow(api, pool, batch)
             if pool.due or (pool.waiting and (pool.overdue or pool.halts < 0)):
@@ -101,7 +101,8 @@ class _Tender:
             await asyncio.sleep(min(asked or 0.5 + failing / 2, SLOWEST_POLL_SECONDS))
 
     def _find_api(self, pool: Pool) -> BatchApi:
-        model: Model = resolve(pool.route.address, AgentScope(), self._runner.app).agent.model
+        with exits_contained():
+            model: Model = resolve(pool.route.address, AgentScope(), self._runner.app, pool.job_id).agent.model
         self._model = model
         if not model.batch_api:
             raise FleetError(f"The job has batches for {pool.route.model}, but its agent now uses {model.source}.")

@@ -72,7 +72,7 @@ async def _defer(run: Run, model: Model, api: BatchApi, request: Request) -> NoR
     await Pools(cast("RedisStore", run.runner.store).link).defer(
         run.lease,
         digest(job.id, job.created, model.account, model.name, model.price),
-        Route(record.address, model.name, model.account or "", _deadline(job), job.limits.patience),
+        Route(record.address, model.name, model.account or "", _deadline(job), run.patience),
         Turn(record.id, new_id(), now(), request.max_tokens < most, _could_hit(run)),
         api.encode(request),
         Note(NOTE, WAITING, now()),

@@ -170,7 +170,7 @@ class MemoryStore(MemoryTables):
 
     def _may_grow(self, cell: _Cell) -> bool:
         tree = cell.accounts[1]
-        return tree.runs < self.job.limits.max_runs and all(each.runs < each.max_runs for each in cell.accounts)
+        return tree.runs < self.job.limits.job_max_runs and all(each.runs < each.max_runs for each in cell.accounts)
 
     def _reserve(self, cell: _Cell, reserve: Reserve) -> CommitResult:
         grant, busy = reserve.want, None

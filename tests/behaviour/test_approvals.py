@@ -112,3 +112,16 @@ def test_a_decision_that_arrives_in_mid_step_does_not_upset_a_file_store(cluster
     cluster.approve(*waiting(job, 1))
     stamp(gate)
     assert job.result(60).answer == FileStore(tmp_path).load(job.id).answer == "a | released"
+
+
+def test_an_approval_whose_arguments_were_edited_is_refused_and_stays_open(cluster, tmp_path):
+    job = cluster.submit(careful_clerk, play(call("stamp", path=str(tmp_path / "page"))))
+    (approval,) = wait_until(job.approvals)
+    approval.args["text"] = "edited"
+    with pytest.raises(ValueError, match="was changed"):
+        cluster.approve(approval)
+    assert len(job.approvals()) == 1 and lines(tmp_path / "page") == []
+    job.cancel()
+
+
+careful_clerk = actor("careful_clerk", stamp, permissions=[DecideByHuman()])

@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
 
-from fleet import Cluster, agent_factory, agent_tool, subagent_tools
+from fleet import Agent, Cluster, agent_factory, agent_tool, subagent_tools
+from fleet.testing import FakeModel
 from tests.behaviour.stage import APP, actor, call, children, hold, lines, play, stamp
 from tests.support.waiting import wait_until
 
@@ -149,3 +151,15 @@ def test_code_can_name_the_origin_of_a_background_job():
         spawn("go", background=True, deliver="origin", platform="pager", chat_id=7, thread_id="t", session_id="s")
     """)
     assert done.stdout == "pager:7:t s all clear\n"
+
+
+@agent_factory
+def keyed(path):
+    key = Path(path).read_text()
+    return Agent(FakeModel(lambda request: key))
+
+
+def test_each_job_has_its_factory_called_afresh_so_a_rotated_key_is_used(cluster, tmp_path):
+    for key in "abcd":
+        (tmp_path / "key").write_text(key)
+        assert cluster.submit(keyed(path=str(tmp_path / "key")), "Go").result(60).answer == key

@@ -7,7 +7,7 @@ import pytest
 
 from fleet import Agent, Limits, agent_factory, subagent_tools
 from fleet.testing import FakeModel, tool_call
-from tests.behaviour.stage import actor, call, children, play, results
+from tests.behaviour.stage import PRICE, actor, call, children, play, results
 
 
 def breed(request):
@@ -90,3 +90,32 @@ def test_a_huge_answer_that_comes_through_a_function_can_be_read_too(place):
     assert state.answer.startswith("otter\n")
     assert 'read_result(call_id="call_0_1"' in results(state)[0].shown[-100:]
     assert [spec["name"] for spec in state.setup.tools] == ["interview", "read_result"]
+
+
+deep_rabbit = rabbit.copy(name="deep_rabbit", limits=Limits(max_turns=9))
+
+
+def test_limits_that_name_no_depth_bring_none(place):
+    runs = tree(place.run(deep_rabbit, "multiply", Limits(max_depth=4)))
+    assert max(run.record.depth for run in runs) == 4
+
+
+breeder = actor("breeder", small_family.copy(description="Multiplies"))
+
+
+def test_a_subagents_own_limit_on_runs_binds_its_subtree_alone(place):
+    state = place.run(breeder, play([call("small_family", prompt=name) for name in "ab"]))
+    assert [len(tree(child)) for child in children(state)] == [3, 3]
+    assert all("limit of 3 runs" in refusal for child in children(state) for refusal in refusals(tree(child)))
+
+
+rich_rabbit = rabbit.copy(
+    name="rich_rabbit", model=FakeModel(breed, price=PRICE), limits=Limits(budget=50, max_depth=0)
+)
+
+
+@pytest.mark.parametrize("agent", [rich_rabbit, "test_limits_rich_rabbit"], ids=["object", "name"])
+def test_a_job_takes_the_limits_that_it_does_not_set_from_its_agent(cluster, agent):
+    job = cluster.submit(agent, "multiply", Limits(max_turns=9))
+    assert len(tree(job.result(60))) == 1
+    assert job.progress().budget == 50

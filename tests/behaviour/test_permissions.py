@@ -46,7 +46,7 @@ class Careless(Permission):
 class Judged(Permission):
     def check(self, call, tool):
         judge = Agent(FakeModel(lambda request: str(request.state.parent_id)), reporter=None)
-        return Allowed() if judge.run("May it?") == "None" else Denied("the judge was taken for a subagent")
+        return Allowed() if judge.run("May it?") != "None" else Denied("the judge was no subagent")
 
 
 RULES = {
@@ -66,7 +66,7 @@ RULES = {
 
 def options(rules=(), mode=None, says=None, log=None):
     human = {"human": Says(says, log)} if says else {}
-    return {"permissions": [RULES[rule] for rule in rules], "permission_mode": mode, **human}
+    return {"permissions": [RULES[rule] for rule in rules] or None, "permission_mode": mode, **human}
 
 
 @agent_factory
@@ -204,7 +204,7 @@ def test_a_rule_that_gives_no_verdict_lets_nothing_through(place):
     assert "Careless.check returned False" in state.error
 
 
-def test_a_run_that_a_rule_starts_is_no_subagent(attempt):
+def test_a_run_that_a_rule_starts_is_a_subagent(attempt):
     assert attempt({"rules": ["judged"]}) == "look edit stamp"
 
 
@@ -225,3 +225,26 @@ def test_in_a_process_a_question_with_nobody_to_ask_stops_the_whole_tree():
     lonely = office(top={}, below={"rules": ["ask"]}).copy(reporter=None, human=None)
     with pytest.raises(NoHumanError, match="nobody to ask"):
         lonely.run(play(call("scribe", prompt="hello")))
+
+
+without_rules = actor("without_rules", look, permissions=[])
+above_no_rules = actor("above_no_rules", without_rules, permissions=[AllowByDefault()])
+
+
+def test_an_empty_list_of_rules_allows_nothing_even_below_an_agent_that_allows_all(place):
+    state = place.run(above_no_rules, play(call("without_rules", prompt=play(call("look")))))
+    assert state.answer == "Denied: no permission allows look"
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [AllowByDefault(), AllowByReadOnly()],
+        [DecideByHuman(), AllowByReadOnly()],
+        [AllowByName("*"), DecideByHuman()],
+        [AllowByName("look"), DenyByName("*")],
+    ],
+)
+def test_a_rule_that_could_never_be_asked_is_refused(rules):
+    with pytest.raises(ValueError, match="would never be asked"):
+        actor("careless", permissions=rules)

@@ -242,6 +242,7 @@ def test_a_tool_can_continue_a_state_without_changing_the_earlier_child(place):
     assert (state.answer, [len(child.messages) for child in children(state)]) == ("4", [2, 4])
 
 
+@pytest.mark.parametrize("place", ["process"], indirect=True)  # a worker refuses it
 def test_a_run_in_a_thread_that_the_tool_made_is_no_child(place):
     state = place.run(host, play(call("ask_aside", prompt="psst")))
     assert (state.answer, state.child_ids, state.usage.requests) == ("heard psst", (), 2)

@@ -109,8 +109,8 @@ def test_one_of_a_thousand_prompts_is_too_long_and_only_that_item_fails(cluster)
 
 def test_items_that_are_no_prompts_fail_alone(cluster):
     items = list(cluster.map(trees.tree, ["a", "", None, "\ud800", "b"]).results(60))
-    assert [item.ok for item in items] == [True, False, False, False, True]
-    assert "empty" in items[1].error and "must be text" in items[2].error and "cannot be stored" in items[3].error
+    assert [item.ok for item in items] == [True, False, False, True, True]
+    assert "empty" in items[1].error and "must be text" in items[2].error and items[3].input == "\ufffd"
 
 
 def test_a_batch_whose_inputs_break_off_is_paused_and_completed_by_submitting_them_again(cluster):

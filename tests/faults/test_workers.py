@@ -147,7 +147,7 @@ def test_runs_survive_a_changed_definition_or_say_what_changed(rig):
     wait_until(lambda: job.progress().runs_open == 2)
     setup = rig.cluster.load(job.id).setup
     rig.stop_worker(old, signal.SIGTERM)
-    rig.start_worker(app=rig.folder / "changed.py")
+    rig.start_worker(app=rig.folder / "changed.py", FLEET_LEASE_SECONDS="0.15")  # so it gives up within seconds
     state = job.result(60)
     kept, orphan = map(state.child, state.child_ids)
     assert kept.answer in state.answer and "stays" in state.answer and state.setup.packed == setup.packed

@@ -6,15 +6,16 @@ few calls are refused, is tested on a simulated clock in `tests/unit/test_govern
 
 import asyncio
 import json
+import socket
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from fleet import Cluster, JobPaused, Limits, Quota
+from fleet import Agent, Anthropic, Cluster, JobPaused, Limits, Message, Quota, State
 from fleet.event_loop import wait_for
 from fleet.limits.governor import OPEN_SECONDS, TABLE
-from fleet.testing.server import Failure, Reply
+from fleet.testing.server import Call, Failure, Reply
 from tests.money import app
 from tests.money.app import MODEL, expected, names, outputs, shapes, team
 from tests.support.waiting import wait_until
@@ -35,6 +36,11 @@ def small_cluster(shared_small_cluster):
     yield shared_small_cluster
     for job in shared_small_cluster.jobs(only_open=True):
         shared_small_cluster.cancel(job.spec.id)
+
+
+def quota_rows(cluster, server):
+    account = team(url=server.url).model.account
+    return [row for key, row in wait_for(cluster.store.rows(TABLE)).items() if key.startswith(account)]
 
 
 def say_it(request):
@@ -130,6 +136,65 @@ def test_endless_429s_pause_a_tree_in_a_process(serve):
     with pytest.raises(JobPaused, match="429: Slow down"):
         team(url=server.url, max_tokens=2000).run("r:20", limits=Limits(patience=0.7))
     assert len(server.requests) < 60
+
+
+def test_a_cluster_waits_out_an_outage_with_few_requests_and_no_item_fails_of_it(cluster, serve):
+    down = []
+    server = serve(lambda request: Failure(529, "Overloaded") if down else request.prompt)
+    assert outputs(cluster.map(team(url=server.url), names(3))) == names(3)
+    down.append(True)
+    job = cluster.map(team(url=server.url), names(40), RICH)
+    wait_until(
+        lambda: any(
+            json.loads(row)[1]["failed_at"] - (json.loads(row)[1]["failing_since"] or 1e18) > 4
+            for row in quota_rows(cluster, server)
+        )
+    )
+    seen, began = len(server.requests), time.monotonic()
+    server.wait_for(lambda: len(server.requests) >= seen + 5)
+    assert time.monotonic() - began > 1
+    assert job.status() == "running" and "Overloaded" in job.progress().message
+    down.clear()
+    assert outputs(job) == names(40)
+
+
+def test_no_item_fails_while_most_calls_do_but_one_that_fails_alone_is_given_up(serve, monkeypatch):
+    monkeypatch.setattr("fleet.engine.model_turn.LONGEST_BACK_OFF_SECONDS", 0.01)
+
+    def script(request):
+        leaf = request.prompt.startswith("r.") and not request.turn
+        return Failure(500) if leaf and request.attempt < int(request.prompt[2:-1]) else shapes()(request)
+
+    assert team(url=serve(script).url, max_tokens=4000).run("r:30") == expected("r:30")
+
+    async def poisoned(request):
+        if request.prompt == "r.0:":
+            return Failure(500)
+        given_up = sum(each.prompt == "r.0:" for each in server.requests) > 60 or (
+            job_state.child_ids and job_state.child(job_state.child_ids[0]).stop
+        )
+        return Call("lookup", {"key": "more"}) if request.prompt == "r.1:" and not given_up else shapes()(request)
+
+    server, job_state = serve(poisoned), State(messages=[Message.user("r:2")])
+    assert "Gave up after 12 attempts" in team(url=server.url).run(job_state, Limits(max_turns=10**6))
+
+
+def test_an_address_that_never_answered_pauses_the_job(monkeypatch):
+    monkeypatch.setattr("fleet.engine.model_turn.SHORT_PATIENCE", 0.3)
+    monkeypatch.setattr("fleet.engine.run.SHORT_PATIENCE", 3600)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(JobPaused, match="Cannot reach"):
+            team(url=f"http://127.0.0.1:{unused.getsockname()[1]}").run("a")
+
+
+def test_a_hosted_model_without_a_price_is_capped_in_tokens(serve):
+    server = serve(lambda request: Reply(Call("lookup", {"key": "more"}), output_tokens=60_000))
+    model = Anthropic("claude-unlisted", base_url=server.url, api_key="scripted", context_window=10**8)
+    with pytest.raises(JobPaused) as paused:
+        Agent(model, tools=[app.lookup], max_tokens=60_000, reporter=None).run("Go", Limits(max_turns=1000))
+    usage = paused.value.state.usage
+    assert usage.cost is None and usage.output_tokens < 5_000_000
 
 
 def test_a_key_that_expires_pauses_the_job_until_it_is_resumed(cluster, serve):

@@ -8,6 +8,7 @@ from fleet.core import codec
 from fleet.core.history import Entry, InputMessage, now
 from fleet.core.prompts import problem_with
 from fleet.core.records import JobSpec, Record, digest, item_id
+from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.limits.warming import shared_prefix
 from fleet.stores.base import Child
@@ -16,7 +17,6 @@ from fleet.stores.redis.store import RedisStore
 
 def root_of(job: JobSpec, entries: Iterable[Entry]) -> State:
     record = Record(job.id, job.id, job.name, job.address, created=now(), queue=job.queue)
-    record.max_depth = job.limits.max_depth
     record.trace_id, record.parent_span_id, record.sampled = job.trace_id, job.parent_span_id, job.sampled
     return State.of(record, entries)
 
@@ -26,7 +26,7 @@ def pack_item(prompt: object) -> bytes:
     if problem := problem_with(prompt):
         shown = prompt if isinstance(prompt, str) else repr(prompt)
         return codec.pack([shown[:1000].encode(errors="backslashreplace").decode(), problem])
-    return codec.pack([prompt, None])
+    return codec.pack([as_text(prompt), None])
 
 
 def _item(job: JobSpec, index: int, prompt: str, problem: str | None) -> State:

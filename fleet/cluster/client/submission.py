@@ -78,7 +78,9 @@ async def job_spec(
         raise ValueError(f"meta may take {_LARGEST_META:,} bytes at most. Keep larger things elsewhere.")
     if isinstance(agent, Definition):
         job.name, job.queue = agent.name or job.name, agent.queue or home
-        job.limits = await asyncio.to_thread(agent.job_limits, limits or (None if batch else agent.limits))
+        job.limits = await asyncio.to_thread(agent.job_limits, limits, batch)
+    else:
+        job.by_name = True
     return job
 
 
@@ -94,7 +96,7 @@ async def make_job(store: RedisStore, job: JobSpec, start: State | None) -> None
         if start.setup and start.is_signed:
             root["setup"], root["first_setup"] = start.setup.digest, start.setup.packed
     cell = {"id": job.id, "batch": job.batch, "priority": job.priority, "window": job.window, "economy": job.economy}
-    cell |= {"queue": job.queue, "max_runs": job.limits.max_runs, "cap": job.limits.job_cap}
+    cell |= {"queue": job.queue, "max_runs": job.limits.job_max_runs, "cap": job.limits.job_cap}
     reply = await when_there_is_room(store, "make_job", cell, codec.pack_job(job), root)
     if reply == b"evicts":
         raise FleetError(

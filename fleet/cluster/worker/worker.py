@@ -29,6 +29,7 @@ from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.span_queue import SpanQueue
 from fleet.core import codec
+from fleet.core.context import worker_process
 from fleet.core.errors import FleetError
 from fleet.core.records import DEFAULT_QUEUE, new_id
 from fleet.engine.addresses import App
@@ -104,6 +105,7 @@ class Worker:
     def run(self, before_exit: Callable[[], None] = lambda: None) -> NoReturn:
         """Work until SIGTERM or SIGINT, then drain and end the process. Call it on the main thread."""
         self._before_exit = before_exit
+        worker_process.set()
         wait_for(self.audit(), self.loop)  # an unreachable Redis is an error now, and only an outage later
         _raise_open_file_limit()
         for agent in self.app.paths:

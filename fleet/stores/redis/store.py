@@ -160,7 +160,7 @@ class RedisStore:
         if step.children:
             sent["children"] = [self.new_run(child) for child in step.children]
         if job := step.job:
-            sent["job"] = {"spec": codec.pack_job(job), "max_runs": job.limits.max_runs, "cap": job.limits.job_cap}
+            sent["job"] = {"spec": codec.pack_job(job), "max_runs": job.limits.job_max_runs, "cap": job.limits.job_cap}
         if step.timeout:
             sent["timeout"] = int(step.timeout * 1000)
         return self.link.call("commit", *lease, number, sent, parse=_committed)

@@ -128,5 +128,5 @@ class SpawnSubagent(Delegate):
         if not self._choices.max_depth:
             raise ToolError("the depth limit of 0 levels of subagents is reached")
         below = self._choices.max_depth - 1
-        own = agent.limits or Limits(max_depth=below)
-        return dataclasses.replace(own, max_depth=min(own.max_depth, below))
+        own = (agent.limits or Limits()).max_depth
+        return Limits(max_depth=below if own is None else min(own, below))
