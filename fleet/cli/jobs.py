@@ -114,6 +114,8 @@ def _show_job(job: Job, args: argparse.Namespace) -> None:
     runs["waiting for a batch"] = progress.runs_in_batches
     runs = {"finished": progress.runs - progress.runs_open, **runs, "waiting": progress.runs_open - sum(runs.values())}
     rows += [("Runs", _counts(progress.runs, runs)), *_usage_rows(progress.usage, spend_line(progress))]
+    if spec.meta and "command" not in spec.meta:
+        rows.append(("Meta", one_line(as_text(spec.meta), 300)))
     if link := job_url(spec):
         rows.append(("Trace", link))
     if spec.batch and progress.items_failed and (link := job_url(spec, only_failed=True)):

@@ -41,18 +41,21 @@ def prune_arguments(parser: argparse.ArgumentParser) -> None:
 def prune(args: argparse.Namespace) -> int:
     if args.follow and args.archive is None:
         raise FleetError("--follow moves finished items to files, so it needs --archive DIR.")
+    if args.archive == "":  # as from a shell variable that is not set
+        raise FleetError("--archive needs a folder.")
     where = "" if args.archive is None else f" They are archived in {args.archive}."
+    ids = args.jobs or None
     with open_cluster(args) as cluster:
         _collect_research(cluster, args)
         if args.dry_run:
-            for job in wait_for(prunable(cluster, args.jobs, args.archive is not None, args.older_than)):
+            for job in wait_for(prunable(cluster, ids, args.archive is not None, args.older_than)):
                 whole = job.ended or job.status == "cancelled"
                 what = counted(job.runs, "run") if whole else f"only its {counted(job.items_finished, 'finished item')}"
                 show(f"{job.spec.id}  {job.status}  {what}")
             say("Nothing was changed.")
         elif args.follow:
             say(f"Moved {counted(_follow(cluster, args.jobs, args.archive), 'run')} out of Redis.{where}")
-        elif (pruned := cluster.prune(args.jobs, archive=args.archive, older_than=args.older_than)).jobs or pruned.runs:
+        elif (pruned := cluster.prune(ids, archive=args.archive, older_than=args.older_than)).jobs or pruned.runs:
             say(f"Removed {counted(len(pruned.jobs), 'job')} and {counted(pruned.runs, 'run')}.{where}")
         else:
             say("There is nothing to prune.")

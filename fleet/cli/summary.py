@@ -49,6 +49,7 @@ def job_json(progress: Progress) -> Json:
         "id": spec.id,
         "agent": spec.name,
         "batch": spec.batch,
+        "meta": spec.meta,
         "status": progress.status,
         "message": progress.message,
         **{name: count for name, count in counts.items() if name.startswith(("items", "runs"))},

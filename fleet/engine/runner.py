@@ -151,7 +151,8 @@ class Runner:
                 return await ending.leave(run, leave)
             except (UnknownAgent, NewerFormat) as unknown:
                 if not (run.resident or run.halt):
-                    return await self.store.decline(run.lease, str(unknown))
+                    await self.store.decline(run.lease, str(unknown))
+                    return
                 stop = ending.stop_for(run, unknown)
             except Ended as ended:
                 stop = ended.stop

@@ -146,8 +146,12 @@ class RunStore(Tables, StateSource, Protocol):
     async def release(self, lease: Lease) -> None:
         """Put a run back in its queue, if this lease still holds it. Any money it holds is presumed spent."""
 
-    async def decline(self, lease: Lease, reason: str) -> None:
-        """Hand back a run that this worker cannot run. It fails once no live worker has been able to for minutes."""
+    async def decline(self, lease: Lease, reason: str, if_untried: bool = False) -> bool:
+        """Hand back a run that this worker cannot run. It fails once no live worker has been able to for minutes.
+
+        With `if_untried` it never fails, and is handed back only if a live worker has yet to decline it.
+        False means that the lease is kept.
+        """
 
     async def time_out(self, request: CancelRequest) -> float | None:
         """Halt a run if its stored deadline has passed, or else give the seconds after which to ask again.

@@ -10,6 +10,7 @@ import asyncio
 import builtins
 import itertools
 import os
+import tempfile
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,11 +23,11 @@ import msgpack
 from fleet.core import codec
 from fleet.core.errors import FleetError, NotFound
 from fleet.core.history import RunStatus
-from fleet.core.messages import Setup
-from fleet.core.records import Record
+from fleet.core.messages import Json, Setup
+from fleet.core.records import JobSpec, Record
 from fleet.core.state import State
 
-SUFFIX = ".fleet"
+SUFFIX, _JOB_SUFFIX = ".fleet", ".job"
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,23 @@ class FileStore:
                 file.flush()
                 os.fsync(file.fileno())
         self._written[state] = _Written(size, len(state.history), state.record, state.setup)
+
+    def save_job(self, job: JobSpec) -> None:
+        """Keep what was submitted beside a job's archived runs. It is on the disk when this returns."""
+        path = self._file(job.id).with_suffix(_JOB_SUFFIX)
+        if not path.exists():
+            with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as draft:
+                draft.write(codec.pack_job(job))
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).replace(path)
+
+    def meta(self, job_id: str) -> Json:
+        """The `meta` of an archived job. Archives of Fleet 0.1.0 have none."""
+        path = self._file(job_id).with_suffix(_JOB_SUFFIX)
+        if not path.exists():
+            raise NotFound(f"There is no job {job_id!r} in {self.path}.")
+        return codec.unpack_job(path.read_bytes()).meta
 
     def check(self, state: State) -> None:
         """Raise now, before anything is paid for, if another run has its id."""

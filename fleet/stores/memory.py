@@ -212,10 +212,13 @@ class MemoryStore(MemoryTables):
             self._settle(cell, presume=True)
             cell.token, cell.state.status = None, RunStatus.QUEUED
 
-    async def decline(self, lease: Lease, reason: str) -> None:
+    async def decline(self, lease: Lease, reason: str, if_untried: bool = False) -> bool:
         """There is no other worker to wait for."""
+        if if_untried:
+            return False
         await self.halt(CancelRequest(lease.run_id, reason, "failed", "error"), lease)
         await self.release(lease)
+        return True
 
     async def time_out(self, request: CancelRequest) -> float | None:
         """A pause is the end of this store's job, so its deadlines never go on."""

@@ -37,4 +37,4 @@ def test_large_states_are_written_and_read_a_few_at_a_time(redis_url):
             return await root.store.link.call("load", ids), await root.store.states(ids)
 
     page, states = asyncio.run(main())
-    assert len(page) == 4 and [state.answer[-1] for state in states] == list("abcdefgh")
+    assert len(page) == 1 and [state.answer[-1] for state in states] == list("abcdefgh")

@@ -114,15 +114,52 @@ def test_nothing_is_repeated_when_sentinels_master(tmp_path, how):
         assert replica.client.info("replication")["role"] == "master"
 
 
-@pytest.mark.skipif(
+needs_tls = pytest.mark.skipif(
     not (os.environ.get("CI") or all(map(shutil.which, ["openssl", "redis-server"]))),
     reason="needs openssl and redis-server, since the bundled server has no TLS",
 )
-def test_a_cluster_works_over_tls_and_checks_the_certificate(tmp_path):
+
+
+def certificate(tmp_path):
     key, cert = tmp_path / "key.pem", tmp_path / "cert.pem"
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*make.split(), *names, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    return key, cert
+
+
+@needs_tls
+def test_a_cluster_works_through_a_sentinel_over_tls(tmp_path):
+    key, cert = certificate(tmp_path)
+    tls = {"tls_cert_file": cert, "tls_key_file": key, "tls_ca_cert_file": cert, "tls_auth_clients": "no"}
+    with contextlib.ExitStack() as stack:
+        stack.callback(Redis(tmp_path, tls_port=(port := free_port()), **tls).stop)
+        (conf := tmp_path / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {port} 1\n")
+        stack.callback(
+            Redis(tmp_path, str(conf), "--sentinel", tls_port=(port := free_port()), tls_replication="yes", **tls).stop
+        )
+        url = f"sentinel://127.0.0.1:{port}/1?master=main&ssl=true"
+        with Rig(tmp_path, url=f"{url}&ssl_ca_certs={cert}") as rig:
+            rig.start_worker()
+            assert unmarked(rig.cluster.submit("root", fan("r", 3)).result(60).answer) == expected(fan("r", 3))
+        with Cluster(url) as cluster, pytest.raises(FleetError, match="certificate"):
+            cluster.jobs()
+
+
+def test_a_cluster_works_with_its_login_in_the_query_and_without_dangerous_commands(tmp_path):
+    server = Redis(tmp_path, requirepass="admin")
+    try:
+        server.client.execute_command("ACL", "SETUSER", "me", "on", ">p@ss/+", "~*", "&*", "+@all", "-@dangerous")
+        with Rig(tmp_path, url=f"redis://127.0.0.1:{server.port}?db=3&username=me&password=p%40ss%2F%2B") as rig:
+            rig.start_worker()
+            assert [unmarked(item.output) for item in rig.cluster.map("root", [plan("r")]).results(60)] == ["r()"]
+    finally:
+        server.stop()
+
+
+@needs_tls
+def test_a_cluster_works_over_tls_and_checks_the_certificate(tmp_path):
+    key, cert = certificate(tmp_path)
     port = free_port()
     server = Redis(tmp_path, tls_port=port, tls_cert_file=cert, tls_key_file=key, tls_auth_clients="no")
     try:

@@ -161,3 +161,14 @@ def test_a_reply_that_cannot_be_stored_fails_its_run_and_is_not_asked_for_again(
     with pytest.raises(RunFailed, match=r"could not be stored.*set"):
         rig.cluster.submit("garbled", "go").result(60)
     assert len(rig.journal("garbled")) == 1
+
+
+def test_jobs_with_a_priority_start_before_small_jobs_that_were_there_first(rig):
+    jobs = [rig.cluster.submit("root", plan(f"ordinary{i}")) for i in range(5)]
+    jobs.append(rig.cluster.map("root", [plan(f"large{i}") for i in range(20)], priority=1))
+    jobs.append(rig.cluster.submit("root", plan("small"), priority=1))
+    rig.start_worker("--concurrency", "1")
+    for job in jobs:
+        job.wait_end(60)
+    labels = [entry["label"][:5] for entry in rig.journal()]
+    assert labels[0] == "small" and labels[:15].count("large") == 14

@@ -32,6 +32,9 @@ end
 """
 MOST_AT_ONCE = 64
 _REPORT_SECONDS = 30
+# A queue's lists in the order of taking, as `list_for` in queues.lua fills them: small and large jobs with a priority
+# above zero, small and large ordinary jobs, and jobs below zero.
+_LISTS, _SMALL_JOBS_LISTS = (1, 3, 0, 6, 9), (1, 0)
 _sentinel_pools: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -74,8 +77,8 @@ class _WakeUps(redis.Channel):
         with contextlib.suppress(OutOfMemoryError):
             super()._queue_bind(*binding)  # type: ignore[no-untyped-call]
 
-    def _lists_of(self, queue: str) -> list[str]:
-        return [self._q_for_pri(queue, priority) for priority in self.priority_steps]  # type: ignore[no-untyped-call]
+    def _lists_of(self, queue: str, numbers: tuple[int, ...] = _LISTS) -> list[str]:
+        return [f"{queue}{self.sep}{number}" if number else queue for number in numbers]
 
     def _size(self, queue: str) -> int:
         """Without a transaction, which a full Redis refuses."""
@@ -112,9 +115,10 @@ class _WakeUps(redis.Channel):
         return True
 
     def take_urgent(self) -> None:
-        """Small jobs have the first list of each queue, and may use the slots that others must leave free."""
+        """Small jobs have lists of their own, and may use the slots that others must leave free."""
         if self.intake and (room := min(self.intake.room(urgent=True), MOST_AT_ONCE)) > 0:
-            queues = [self.global_keyprefix + queue for queue in self.active_queues]
+            by_priority = zip(*(self._lists_of(queue, _SMALL_JOBS_LISTS) for queue in self.active_queues), strict=True)
+            queues = [self.global_keyprefix + name for names in by_priority for name in names]
             with self.conn_or_acquire() as client:
                 self._hand_over([client.eval(_TAKE, len(queues), *queues, room)])
 

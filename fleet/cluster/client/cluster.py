@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterable, Iterable, Sequence
 from types import ModuleType
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from fleet.cluster.client.submission import JobOptions
     from fleet.cluster.embedded.launcher import Embedded
     from fleet.engine.approvals import Approval
+
+log = logging.getLogger("fleet")
 
 _PATIENCE_SECONDS = 60  # with an outage, for one request; waiting for a job outlasts any
 
@@ -134,10 +137,9 @@ class Cluster:
     async def _start_batch(
         self, agent: Definition | str, prompts: object, limits: Limits | None, options: JobOptions
     ) -> tuple[Job, InputUpload]:
-        from fleet.cluster.client.input_upload import InputUpload
+        from fleet.cluster.client.input_upload import InputUpload, check_prompts
 
-        if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable | AsyncIterable):
-            raise TypeError("map takes an iterable of prompts. For a single prompt, use submit.")
+        check_prompts(prompts)
         job = await self._make_job(agent, None, limits, options)
         loader = InputUpload(self.store, job.id)
         await on_loop(loader.open())
@@ -166,7 +168,12 @@ class Cluster:
     async def ajobs(self, only_open: bool = False) -> list[Progress]:
         """Every stored job, oldest first."""
         ids = [id.decode() for id in await self.store.link.call("job_ids", only_open)]
-        found = [Progress.from_reply(reply) for reply in await self.store.each("jobs", ids) if reply]
+        found = []
+        for id, reply in zip(ids, await self.store.each("jobs", ids), strict=True):
+            try:
+                found += [Progress.from_reply(reply)] if reply else []
+            except FleetError as error:
+                log.warning("Job %s is left out. %s", id, error)
         return sorted(found, key=lambda progress: progress.created)
 
     @anywhere
@@ -194,9 +201,9 @@ class Cluster:
 
     @anywhere
     async def aprune(
-        self, ids: Sequence[str] = (), *, archive: str | os.PathLike[str] | None = None, older_than: float = 0
+        self, ids: Sequence[str] | None = None, *, archive: str | os.PathLike[str] | None = None, older_than: float = 0
     ) -> Pruned:
-        """Remove finished jobs, all or these. With `archive`, save them in that folder first, for a FileStore."""
+        """Remove these finished jobs, or with None all. With `archive`, save them there first, for a FileStore."""
         from fleet.cluster.client.prune import prune
 
         return await prune(self, ids, archive, older_than)

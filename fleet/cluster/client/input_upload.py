@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import io
+import os
 import time
+from collections.abc import AsyncIterable, Iterable, Mapping
 
 from fleet.cluster.client.intake import admit_items, pack_item
 from fleet.cluster.client.submission import when_there_is_room
@@ -13,6 +16,21 @@ from fleet.stores.redis.store import RedisStore
 
 _CHUNK_ITEMS, _CHUNK_BYTES, _CHUNK_SECONDS = 1000, 2**18, 0.2
 _BROKE_OFF = "Reading its inputs stopped"
+
+
+def check_prompts(prompts: object) -> None:
+    """Refuse what can be iterated over, but would give something other than the prompts that were meant, in order."""
+    kind = type(prompts).__name__
+    if isinstance(prompts, os.PathLike):
+        raise TypeError("map takes prompts, not a path. For one a line, pass path.read_text().splitlines().")
+    if hasattr(prompts, "columns") or hasattr(prompts, "column_names") or getattr(prompts, "ndim", 1) > 1:
+        raise TypeError(f"map takes prompts, not a whole table ({kind}). Pass one column, such as table['question'].")
+    if isinstance(prompts, Mapping):
+        raise TypeError(f"Iterating over a {kind} gives only its keys. Pass its .values(), or its .keys().")
+    if isinstance(prompts, io.RawIOBase | io.BufferedIOBase):
+        raise TypeError("Prompts are text, and this file is open in binary mode. Open it without 'b'.")
+    if isinstance(prompts, str | bytes | bytearray) or not isinstance(prompts, Iterable | AsyncIterable):
+        raise TypeError("map takes an iterable of prompts. For a single prompt, use submit.")
 
 
 class InputUpload:

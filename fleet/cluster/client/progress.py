@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from fleet.core import codec
+from fleet.core.errors import FleetError, describe
 from fleet.core.history import RunStatus
 from fleet.core.pauses import BUDGET, pause_message
 from fleet.core.records import JobSpec
@@ -47,6 +48,7 @@ class Progress:
     runs_queued: int
     runs_in_background: int
     runs_in_batches: int  # whose turn waits for the provider's batch API
+    calls_in_flight: int  # each would count at its worst case if its worker stopped now
     usage: Usage
     budget: float | None
     reserved: float  # for calls in flight
@@ -62,13 +64,24 @@ class Progress:
 
     @classmethod
     def from_reply(cls, reply: list[Any]) -> Progress:
+        try:
+            return cls._decode(reply)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise FleetError(f"What Redis holds for the job is damaged ({describe(error)}).") from None
+
+    @classmethod
+    def _decode(cls, reply: list[Any]) -> Progress:
         job, spec, now = codec.unpack(reply[0]), codec.unpack_job(reply[1]), reply[2]
+        if not isinstance(spec.meta, dict):  # 0.1.0 stored whatever it was given
+            spec.meta = {} if spec.meta is None else {"value": spec.meta}
         lanes, cap, presumed = dict(job["lanes"]), job.get("cap"), job.get("presumed", 0)
         message = job.get("cause") or (MEMORY_NOTICE if job.get("full") and "ended" not in job else None)
         if job["stalled"] and now < job.get("trouble_until", 0):
             message = message or one_line(job["trouble"])
         if now < job.get("declined_until", 0) and "ended" not in job:
             message = message or f"Some runs wait for a worker that can run them. {one_line(job['declined'])}"
+        if "fault" in job:
+            message = message or f"Redis refuses to queue its runs, so they wait: {one_line(job['fault'])}"
         if job["status"] == JobStatus.PAUSED:
             message = pause_message(job["cause"], cap, job.get("spent", 0) + presumed, presumed)
         return cls(
@@ -87,6 +100,7 @@ class Progress:
             runs_queued=sum(lane["sent"] + lane["waiting"] for lane in lanes.values()),
             runs_in_background=job["background"],
             runs_in_batches=job.get("deferred", 0),
+            calls_in_flight=job.get("calls", 0),
             usage=Usage.of(dict(job.get("spend", {})), presumed),
             budget=cap and cap / NANOS_PER_DOLLAR,
             reserved=job.get("held", 0) / NANOS_PER_DOLLAR,

@@ -68,17 +68,17 @@ class Archiver:
             unfinished += [root for root in page if root not in trees]
             ids = [id for tree in trees.values() for id in reversed(tree)]
             if files and ids:
-                await self._copy(ids, files)
+                await self._copy(ids, files, job)
                 await self._store.link.call("mark_job", self._job_id, {"archive": str(files.path)})
             await self._store.each("forget_runs", ids)
             moved += len(ids)
         self._seen, self._unfinished = job.items_started, unfinished
         return moved
 
-    async def _copy(self, ids: Sequence[str], files: FileStore) -> None:
+    async def _copy(self, ids: Sequence[str], files: FileStore, job: Progress) -> None:
         for first in range(0, len(ids), _STATES_AT_ONCE):
             states = await self._store.states(ids[first : first + _STATES_AT_ONCE])
-            await asyncio.to_thread(_save, files, [state for state in states if state])
+            await asyncio.to_thread(_save, files, [state for state in states if state], job)
 
     async def _finished_trees(self, roots: Sequence[str]) -> dict[str, list[str]]:
         """The runs that each still has in Redis, level by level."""
@@ -102,9 +102,10 @@ def _archive_for(job: Progress, asked: FileStore | None) -> FileStore | None:
     return FileStore(job.archive) if job.archive else asked
 
 
-def _save(files: FileStore, states: Sequence[State]) -> None:
+def _save(files: FileStore, states: Sequence[State], job: Progress) -> None:
     try:
         files.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.save_job(job.spec)
         with concurrent.futures.ThreadPoolExecutor(_WRITERS) as writers:
             list(writers.map(functools.partial(files.save, sync=True), states))
         folder = os.open(files.path, os.O_RDONLY)
@@ -118,9 +119,10 @@ def _save(files: FileStore, states: Sequence[State]) -> None:
         ) from None
 
 
-async def prunable(cluster: Cluster, ids: Sequence[str], archiving: bool, older_than: float) -> list[Progress]:
+async def prunable(cluster: Cluster, ids: Sequence[str] | None, archiving: bool, older_than: float) -> list[Progress]:
     """Jobs that ended `older_than` seconds ago or are ending after a cancel and, when archiving, running batches."""
-    jobs = [await (await cluster.ajob(id)).aprogress() for id in dict.fromkeys(ids)] if ids else await cluster.ajobs()
+    named = [await (await cluster.ajob(id)).aprogress() for id in dict.fromkeys(ids or ())]
+    jobs = await cluster.ajobs() if ids is None else named
     chosen = []
     for job in jobs:
         if job.ended is not None or job.status == JobStatus.CANCELLED:
@@ -146,9 +148,11 @@ async def _ended(cluster: Cluster, job: Progress) -> Progress:
     return await (await cluster.ajob(job.spec.id)).await_end()
 
 
-async def prune(cluster: Cluster, ids: Sequence[str], archive: Folder | None, older_than: float) -> Pruned:
+async def prune(cluster: Cluster, ids: Sequence[str] | None, archive: Folder | None, older_than: float) -> Pruned:
     if isinstance(ids, str):
         ids = [ids]
+    if not older_than >= 0:
+        raise ValueError(f"older_than is a number of seconds from zero up, not {older_than!r}.")
     pruned = Pruned()
     for job in await prunable(cluster, ids, archive is not None, older_than):
         if job.status == JobStatus.CANCELLED and job.ended is None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+import numbers
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from fleet.cluster.client.address_lookup import root_step
 from fleet.cluster.client.intake import root_of
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("fleet")
 
 _LARGEST_META = 16_384
+_LARGEST = 2**31  # of a priority or a window
+_OPTION_TYPES = {"priority": numbers.Real, "window": numbers.Real, "detach": int, "economy": int}
 
 
 class JobOptions(TypedDict, total=False):
@@ -54,6 +57,10 @@ async def job_spec(
         raise TypeError(f"{min(limit)} is a limit. Pass limits=Limits({min(limit)}=...).")
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         raise TypeError(f"There is no job option {min(unknown)!r}. They are {', '.join(JobOptions.__annotations__)}.")
+    options = cast(JobOptions, {name: value for name, value in options.items() if value is not None})
+    for name, kind in _OPTION_TYPES.items():
+        if name in options and not isinstance(value := options.get(name), kind):
+            raise TypeError(f"The job option {name} cannot be {value!r}.")
     if not isinstance(agent, Definition | str):
         raise TypeError(f"Submit an Agent or its name, not {agent!r}.")
     if options.get("window", 1) < 1:
@@ -70,10 +77,13 @@ async def job_spec(
     job = JobSpec(checked_id(options["id"]) if "id" in options else new_id(), step[1][-1], [step], limits or Limits())
     job.batch, job.created, job.home, job.queue, job.app = batch, now(), home, home, cluster.app
     job.trace_id, job.parent_span_id, job.sampled = trace
-    job.priority, job.window = int(options.get("priority", 0)), options.get("window", job.window)
+    job.priority = int(min(max(options.get("priority", 0), -_LARGEST), _LARGEST))
+    job.window = int(min(options.get("window", job.window), _LARGEST))
     job.economy_deadline, job.detached = options.get("economy_deadline"), options.get("detach", False)
     job.economy = options.get("economy", job.economy_deadline is not None)
     job.origin, job.meta = checked_origin(options.get("origin")), as_plain(options.get("meta", {}))
+    if not isinstance(job.meta, dict):
+        raise TypeError(f"meta is a dict, such as {{'ticket': 'T-1'}}, not {type(options['meta']).__name__}.")
     if len(codec.pack(job.meta)) > _LARGEST_META:
         raise ValueError(f"meta may take {_LARGEST_META:,} bytes at most. Keep larger things elsewhere.")
     if isinstance(agent, Definition):

@@ -20,7 +20,7 @@ log = logging.getLogger("fleet")
 T = TypeVar("T")
 
 _ONE_LOOK_SECONDS = 2  # even with a timeout of 0, a finished job is read
-_SETTLE_SECONDS = 5  # given to calls in flight after a pause or a cancel, so that the figures are final
+_SETTLE_SECONDS = 5  # given to runs at work after a pause or a cancel, so that the figures are final
 
 
 async def until(job: Job, look: Callable[[Progress, bool], Awaitable[T | None]], timeout: float | None) -> T:
@@ -62,6 +62,7 @@ class _Vigil:
         self._began = self._served = self._checked = time.monotonic()
         self._halted: float | None = None
         self._said: str | None = None
+        self._has_workers = True
 
     @property
     def age(self) -> float:
@@ -73,15 +74,20 @@ class _Vigil:
             return False
         self._halted = self._halted or time.monotonic()
         busy = progress.runs_open if progress.status == JobStatus.CANCELLED else progress.runs_working
+        if progress.status == JobStatus.PAUSED and progress.calls_in_flight and self._has_workers:
+            return False  # leaving now could stop an embedded cluster, and lose replies that are paid for
         return not busy or time.monotonic() - self._halted > _SETTLE_SECONDS
 
     async def look_around(self, progress: Progress) -> None:
         """A job that has never started is not waited for without a worker. One that has may be between workers."""
         now, cluster = time.monotonic(), self._job.cluster
-        if now - self._checked < 1 or self._halted:
+        if now - self._checked < 1:
             return
         self._checked = now
         workers = await cluster.aworkers()
+        self._has_workers = bool(workers)
+        if self._halted:
+            return
         unserved = set(progress.queues or ([] if workers else [progress.spec.queue]))
         unserved -= {queue for worker in workers for queue in worker.queues}
         notice = progress.message

@@ -99,6 +99,8 @@ class Heartbeat:
         self.counts.update(recovered=report["recovered"], resent=report["resent"])
         if report["recovered"] or report["resent"]:
             log.warning("Took back %(recovered)d runs from lost workers and sent %(resent)d messages again.", report)
+        if report["errors"]:
+            log.error("The sweep passed over something in Redis that is damaged: %s", report["errors"][0])
         for job_id in report["hungry"]:
             worker.loop.call_soon_threadsafe(worker.feed, job_id)
         if report["owed"] and worker.spans:

@@ -79,7 +79,6 @@ class Worker:
         self.ready = False
         self.loop = vital.start_loop("fleet-runs")
         self.store = RedisStore(Link(url, self.id), message_for, self.lease)
-        self.store.loop = self.loop
         self.runner = Runner(self.store, concurrency, app=app, name=self.name, queues=self.queues)
         self.runner.on_hungry = self.feed
         self.heartbeat = Heartbeat(self)

@@ -8,7 +8,9 @@ import contextvars
 import functools
 import hashlib
 import logging
+import os
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from importlib import resources
@@ -25,9 +27,10 @@ from fleet.stores.redis.url import RedisUrl
 log = logging.getLogger("fleet")
 
 _FILES = ("keys", "tables", "space", "money", "queues", "runs", "reading", "jobs", "economy", "recovery", "main")
-_MOST_OPERATIONS, _FULL_BYTES = 128, 2**23  # Redis serves nobody else during a script
+_MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
 _QUIET_SECONDS = 3
+_SLOWEST_REPLY_SECONDS = 600
 _MASTER_CHECK_SECONDS = 0.25
 _CLOSED = "This cluster has been closed. Use its jobs and States inside the `with` block."
 _PASSING = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
@@ -57,15 +60,23 @@ class Link:
 
     def __init__(self, url: str, worker: str = "", patience: float = float("inf")) -> None:
         self.url = RedisUrl(url)
-        self.client: Any = self.url.client()
         self.on_master: Callable[[tuple[str, int]], None] = lambda address: None  # each time Sentinel names it
-        self.down_since: float | None = None
         self._worker, self._patience = worker, patience
         self._channel = f"fleet:{self.url.db}:"  # channels, unlike keys, are shared by all of a server's databases
+        self._closed = False
+        self._reset()
+        _links.add(self)
+
+    def _reset(self) -> None:
+        """Everything that belongs to one process. A forked child starts afresh."""
+        self.loop: asyncio.AbstractEventLoop | None = None  # the one that first uses it
+        self.down_since: float | None = None
+        self._client: Any = None
+        self._reply_seconds: float = self.url.reply_seconds
         self._waiting: deque[_Operation] = deque()
         self._sender: asyncio.Task[None] | None = None
         self._connection: Any = None
-        self._has_connected = self._closed = False
+        self._has_connected = False
         self._listeners: dict[str, list[Callable[[bytes | None], None]]] = {}
         self._pubsub: Any = None
         self._reader: asyncio.Task[None] | None = None
@@ -75,6 +86,11 @@ class Link:
         # Redis's msgpack predates the bin type, so text and bytes both travel as raw strings.
         self._packer = msgpack.Packer(use_bin_type=False)
 
+    @property
+    def client(self) -> Any:
+        self._client = self._client or self.url.client()
+        return self._client
+
     def call(self, *request: Any, parse: Callable[[Any], Any] | None = None) -> asyncio.Future[Any]:
         """Queue an operation. It is applied even if the future is cancelled."""
         if self._closed:
@@ -82,7 +98,8 @@ class Link:
         packed = self._packer.pack(request)  # here, so that one which cannot be packed fails none of the others
         if len(packed) > _LARGEST_OPERATION:
             raise FleetError(f"Redis takes {_LARGEST_OPERATION >> 20} MiB in one write, not {len(packed) >> 20}.")
-        future = asyncio.get_running_loop().create_future()
+        self.loop = asyncio.get_running_loop()
+        future = self.loop.create_future()
         self._waiting.append(_Operation(request[0], packed, parse, future))
         if self._sender is None:
             self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())  # it is no one run's
@@ -100,7 +117,8 @@ class Link:
                 except asyncio.CancelledError:
                     self._waiting.extendleft(batch)  # for `close` to fail
                     raise
-                for (name, _, parse, future), (ok, reply) in zip(batch, replies, strict=True):
+                self._waiting.extendleft(reversed(batch[len(replies) :]))  # the reply was full before their turn
+                for (name, _, parse, future), (ok, reply) in zip(batch, replies, strict=False):
                     if future.done():
                         continue
                     try:
@@ -128,8 +146,7 @@ class Link:
                 self._connection = self._connection or await self.client.connection_pool.get_connection()
                 if self._is_astray(self._connection):
                     raise exceptions.ConnectionError("Sentinel has named another master")
-                await self._connection.send_command(*command, 0, self._channel, self._worker, operations)
-                reply = await self._connection.read_response(disable_decoding=True)
+                reply = await self._exchange(*command, 0, self._channel, self._worker, operations)
             except exceptions.NoScriptError:
                 command = ("EVAL", source)
                 continue
@@ -144,10 +161,27 @@ class Link:
                 log.warning("Redis at %s is back.", self.url)
             return msgpack.unpackb(reply, raw=True)
 
+    async def _exchange(self, *command: Any) -> Any:
+        """The time allowed doubles after a timeout and shrinks slowly, so that any reply gets over any link."""
+        connection, began = self._connection, time.monotonic()
+        connection.socket_timeout = self._reply_seconds
+        try:
+            await connection.send_command(*command)
+            reply = await connection.read_response(disable_decoding=True)
+        except exceptions.TimeoutError:
+            self._reply_seconds = min(2 * self._reply_seconds, _SLOWEST_REPLY_SECONDS)
+            raise
+        finally:
+            connection.socket_timeout = self.url.reply_seconds
+        self._reply_seconds = max(self.url.reply_seconds, 3 * (time.monotonic() - began), 0.95 * self._reply_seconds)
+        return reply
+
     async def _outlast(self, error: Exception) -> None:
         """Wait a moment before the next try, or raise if trying again is of no use."""
         if not _is_outage(error):
-            raise FleetError(f"Redis at {self.url} refused Fleet's script: {error}. Fleet needs Redis 7 or later.")
+            denied = isinstance(error, exceptions.NoPermissionError)
+            fix = "Its ACL must allow EVAL and EVALSHA." if denied else "Fleet needs Redis 7 or later."
+            raise FleetError(f"Redis at {self.url} refused Fleet's script: {error}. {fix}")
         if connection := self._connection:
             self._connection = None
             await connection.disconnect(nowait=True)
@@ -240,6 +274,20 @@ class Link:
         await self.client.connection_pool.disconnect()
         for sentinel in getattr(getattr(self.client.connection_pool, "sentinel_manager", None), "sentinels", ()):
             await sentinel.aclose()
+
+
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    """The parent's sockets are kept, since closing them would also take them out of the parent's event loop."""
+    for link in _links:
+        _inherited.append(dict(vars(link)))
+        link._reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from fleet.core.errors import FleetError, NotFound, describe
 from fleet.core.history import Entry, RunStatus, Stop, now
 from fleet.core.messages import Json, Setup
 from fleet.core.state import State, StateSource
+from fleet.event_loop import on_loop, wait_for
 from fleet.stores.base import (
     CancelRequest,
     Child,
@@ -81,7 +81,6 @@ class RedisStore:
         self.link = link
         self.lease_ms = int(lease * 1000)
         self.source: StateSource = self  # where the States that it gives out open their children
-        self.loop: asyncio.AbstractEventLoop | None = None
         self._message_for = message_for
 
     def state_from(self, contents: list[Any]) -> State:
@@ -168,8 +167,9 @@ class RedisStore:
     async def release(self, lease: Lease) -> None:
         await self.link.call("release", *lease)
 
-    async def decline(self, lease: Lease, reason: str) -> None:
-        await self.link.call("decline", *lease, reason, int(self.lease_ms * _DECLINED_LEASES))
+    async def decline(self, lease: Lease, reason: str, if_untried: bool = False) -> bool:
+        patience = None if if_untried else int(self.lease_ms * _DECLINED_LEASES)
+        return bool(await self.link.call("decline", *lease, reason, patience))
 
     async def time_out(self, request: CancelRequest) -> float | None:
         left = await self.link.call("time_out", request.target, codec.pack(request))
@@ -189,16 +189,13 @@ class RedisStore:
         return [self.state_from(contents) if contents else None for contents in await self.each("load", ids)]
 
     async def aload(self, id: str) -> State:
-        (state,) = await self.states([id])
+        (state,) = await on_loop(self.states([id]), self.link.loop)
         if state is None:
             raise NotFound(f"There is no run {id!r} on this cluster. It may have been pruned.")
         return state
 
     def load(self, id: str) -> State:
-        """For a sync tool, in its thread."""
-        if self.loop is None or asyncio._get_running_loop() is self.loop:
-            raise TypeError("In async code, use `await state.achild(id)`.")
-        return asyncio.run_coroutine_threadsafe(self.aload(id), self.loop).result()
+        return wait_for(self.aload(id), self.link.loop)
 
     async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
         order = (halt.target, codec.pack(halt), halt.detail, halt.status == "cancelled")

@@ -2,13 +2,15 @@
 
 redis://[user:password@]host[:port][/db]      rediss://... for TLS, with ?ssl_ca_certs=FILE and the like
 unix:///path/to/socket[?db=N]                 sentinel://[:password@]host:port,host:port[/db]?master=NAME
+
+With `&ssl=true` a sentinel URL uses TLS. Any URL may give its login as ?username= and ?password=, as redis-py's do.
 """
 
 from __future__ import annotations
 
 import ssl
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import redis.asyncio
 from redis.asyncio.retry import Retry
@@ -16,23 +18,31 @@ from redis.backoff import NoBackoff
 
 from fleet.core.errors import FleetError
 
-CONNECT_SECONDS = 3
-# Well under a lease, so that a worker finds a new master before it is given up for dead.
-REPLY_SECONDS = 5
+# In seconds. Well under a lease, so that a worker finds a new master before it is given up for dead.
+_TIMEOUTS = {"socket_connect_timeout": 3, "socket_timeout": 5}
+_CERTIFICATES = {"required": ssl.CERT_REQUIRED, "optional": ssl.CERT_OPTIONAL, "none": ssl.CERT_NONE}
 
 
 class RedisUrl:
     def __init__(self, url: str) -> None:
-        self._url = url
         try:
             self._parts = parts = urlsplit(url)
             self._options = dict(parse_qsl(parts.query))
-            self._login, _, self._hosts = parts.netloc.rpartition("@")
+            self._hosts = parts.netloc.rpartition("@")[2]
+            self._login = {
+                "username": unquote(parts.username or "") or self._options.get("username"),
+                "password": unquote(parts.password or "") or self._options.get("password"),
+            }
+            self._address = f"{parts.scheme}://{self._hosts}{parts.path * (parts.scheme == 'unix')}"
             self.db = int(self._options.get("db") or (parts.scheme != "unix" and parts.path.strip("/")) or 0)
             self._addresses = [urlsplit(f"//{host}") for host in self._hosts.split(",")]
             known = parts.scheme in ("redis", "rediss", "unix") or (parts.scheme == "sentinel" and self._master)
             valid = known and all(address.port != 0 for address in self._addresses)
-        except ValueError:
+            self._tls = self._tls_options()
+            self._socket: dict[str, Any] = {name: float(self._options.get(name, s)) for name, s in _TIMEOUTS.items()}
+            self._socket["client_name"] = self._options.get("client_name")
+            self.reply_seconds: float = self._socket["socket_timeout"]
+        except (ValueError, KeyError):
             valid = False
         if not valid:  # the URL is left out, since it may hold a password
             raise FleetError(
@@ -52,41 +62,49 @@ class RedisUrl:
     def _master(self) -> str:
         return self._options.get("master", "")
 
+    def _tls_options(self) -> dict[str, Any]:
+        """Empty without TLS. Left to itself, kombu would not check the certificate."""
+        given: dict[str, Any] = {name: value for name, value in self._options.items() if name.startswith("ssl_")}
+        if not (self._parts.scheme == "rediss" or (self.has_sentinels and (given or _is_on(self._options.get("ssl"))))):
+            return {}
+        needs = _CERTIFICATES[given.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")]
+        checks_name = needs != ssl.CERT_NONE and _is_on(given.get("ssl_check_hostname", "true"))
+        if "ssl_min_version" in given:
+            given["ssl_min_version"] = ssl.TLSVersion(int(given["ssl_min_version"]))
+        return given | {"ssl_cert_reqs": needs, "ssl_check_hostname": checks_name}
+
     @property
-    def _sentinel_login(self) -> dict[str, Any]:
-        return {"password": self._options.get("sentinel_password")}
+    def _sentinel_options(self) -> dict[str, Any]:
+        login = {name: self._options.get(f"sentinel_{name}") for name in ("username", "password")}
+        return {**login, **self._tls, "ssl": bool(self._tls), **self._socket}
 
     def client(self) -> redis.asyncio.Redis:
         # Fleet retries by itself, and knows which failures are worth it.
-        options: dict[str, Any] = {"socket_connect_timeout": CONNECT_SECONDS, "socket_timeout": REPLY_SECONDS}
-        options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2}
+        options: dict[str, Any] = {**self._socket, "retry": Retry(NoBackoff(), 0), "protocol": 2}
+        server = {**options, **self._login, **self._tls, "db": self.db}
         if not self.has_sentinels:
-            return redis.asyncio.Redis.from_url(self._url, **options)
-        user, _, password = map(unquote, self._login.partition(":"))
+            return redis.asyncio.Redis.from_url(self._address, **server)
         addresses = [(address.hostname, address.port or 26379) for address in self._addresses]
         sentinel: Any = redis.asyncio.Sentinel
-        found = sentinel(addresses, sentinel_kwargs=options | self._sentinel_login, **options)
-        client: redis.asyncio.Redis = found.master_for(
-            self._master, db=self.db, username=user or None, password=password or None
-        )
+        found = sentinel(addresses, sentinel_kwargs=options | self._sentinel_options)
+        client: redis.asyncio.Redis = found.master_for(self._master, ssl=bool(self._tls), **server)
         return client
 
     def celery_settings(self) -> dict[str, Any]:
-        login = f"{self._login}@" if self._login else ""
-        transport: dict[str, Any] = {"socket_connect_timeout": CONNECT_SECONDS, "socket_timeout": REPLY_SECONDS}
+        login = ":".join(quote(part or "", safe="") for part in self._login.values()) + "@"
+        login = login.removeprefix(":@")
         # kombu would take up to 51 s to notice a master that has vanished.
-        settings: dict[str, Any] = {"broker_transport_options": {**transport, "health_check_interval": 2}}
+        transport: dict[str, Any] = {**self._socket, "health_check_interval": 2}
         if self._parts.scheme == "unix":
-            settings["broker_url"] = f"redis+socket://{login}{self._parts.path}?virtual_host={self.db}"
+            url = f"redis+socket://{login}{self._parts.path}?virtual_host={self.db}"
         elif self.has_sentinels:
             addresses = (f"{address.hostname}:{address.port or 26379}" for address in self._addresses)
-            settings["broker_url"] = ";".join(f"sentinel://{login}{address}/{self.db}" for address in addresses)
-            sentinel = {"master_name": self._master, "sentinel_kwargs": self._sentinel_login | transport}
-            settings["broker_transport_options"] |= sentinel
+            url = ";".join(f"sentinel://{login}{address}/{self.db}" for address in addresses)
+            transport |= {"master_name": self._master, "sentinel_kwargs": self._sentinel_options}
         else:
-            settings["broker_url"] = f"{self._parts.scheme}://{login}{self._hosts}/{self.db}"
-        if self._parts.scheme == "rediss":  # left to itself, kombu would not check the certificate
-            given = {name: value for name, value in self._options.items() if name.startswith("ssl_")}
-            needs = getattr(ssl, f"CERT_{given.get('ssl_cert_reqs', 'required').upper()}")
-            settings["broker_use_ssl"] = {**given, "ssl_cert_reqs": needs}
-        return settings
+            url = f"{self._parts.scheme}://{login}{self._hosts}/{self.db}"
+        return {"broker_url": url, "broker_transport_options": transport, "broker_use_ssl": self._tls or False}
+
+
+def _is_on(option: str | None) -> bool:
+    return (option or "false").lower() not in ("false", "f", "no", "n", "0")

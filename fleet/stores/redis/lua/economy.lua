@@ -35,7 +35,9 @@ function op.defer(id, token, pool_facts, turn)
   if not run or run.token ~= token or not run.hold or run.escrow then return end
   run.escrow, run.hold, run.safe = { key = turn.key, facts = turn.facts, money = run.hold }, nil, nil
   save_run(run)
-  count_deferred(get_job(run.job), 1)
+  local job = get_job(run.job)
+  job.calls = math.max((job.calls or 0) - 1, 0)
+  count_deferred(job, 1)
   call('RPUSH', 'fleet:log:' .. id, turn.chunk)
   call('SET', 'fleet:request:' .. id, turn.body)
   local pool = cell(pool_key(name)) or { job = run.job, queue = run.queue, route = pool_facts.route, batches = {} }
@@ -55,27 +57,29 @@ local function is_due(pool, job, waiting)
   return job.running == job.stalled and room_for_items(job) == 0 and now - pool.last_at > GATHER_QUIET
 end
 
+local function tend(name, queues, found)
+  local pool, waiting = cell(pool_key(name)), call('LLEN', pool_key(name, 'waiting'))
+  if waiting == 0 and not next(pool.batches) then
+    call('SREM', 'fleet:pools', name)
+    call('DEL', pool_key(name))
+    save_pool(name, false)
+  elseif queues[pool.queue] then
+    if not (pool.keeper and call('ZSCORE', 'fleet:workers', pool.keeper)) then
+      pool.keeper = me
+      save_pool(name, pool)
+    end
+    if pool.keeper == me then
+      local job = get_job(pool.job)
+      local halts = job and call('HLEN', job_key(job, 'halts')) or -1
+      found[#found + 1] = { name, cmsgpack.pack(pool), waiting, is_due(pool, job, waiting), halts, now }
+    end
+  end
+end
+
 -- The pools that this worker tends. It takes over those of workers that have gone.
 function op.pools(queues)
   local found = {}
-  for _, name in ipairs(call('SMEMBERS', 'fleet:pools')) do
-    local pool, waiting = cell(pool_key(name)), call('LLEN', pool_key(name, 'waiting'))
-    if waiting == 0 and not next(pool.batches) then
-      call('SREM', 'fleet:pools', name)
-      call('DEL', pool_key(name))
-      save_pool(name, false)
-    elseif queues[pool.queue] then
-      if not (pool.keeper and call('ZSCORE', 'fleet:workers', pool.keeper)) then
-        pool.keeper = me
-        save_pool(name, pool)
-      end
-      if pool.keeper == me then
-        local job = get_job(pool.job)
-        local halts = job and call('HLEN', job_key(job, 'halts')) or -1
-        found[#found + 1] = { name, cmsgpack.pack(pool), waiting, is_due(pool, job, waiting), halts, now }
-      end
-    end
-  end
+  for _, name in ipairs(call('SMEMBERS', 'fleet:pools')) do try(tend, name, queues, found) end
   return found
 end
 

@@ -6,8 +6,7 @@ local FULL_FOR_INPUT = 0.6
 local function is_full(share) return (space_left(share) or 1) <= 0 end
 
 local function evicts()
-  local info = memory_info()
-  return string.find(info, '\nmaxmemory_policy:allkeys') and not string.find(info, '\nmaxmemory:0\r')
+  return string.find(memory_info(), '\nmaxmemory_policy:allkeys') and not string.find(memory_info(), '\nmaxmemory:0\r')
 end
 
 local function admit(job, roots)
@@ -57,19 +56,31 @@ function op.add_items(id, first, items, last)
   return 'added'
 end
 
+-- As many as fit in a reply. They are read in growing pieces, since each may be large.
+local function read_items(job, first, count)
+  local found = {}
+  repeat
+    local from = first + #found
+    local last = math.min(from + #found + 2, first + count - 1)
+    local piece = counted(call('LRANGE', job_key(job, 'items'), from, last))
+    for _, item in ipairs(piece) do found[#found + 1] = item end
+  until #piece == 0 or #found == count or reply_bytes >= FULL_REPLY
+  return found
+end
+
 function op.next_items(id)
   local job = get_job(id)
   local room = job and room_for_items(job) or 0
   if room > 0 then room = math.min(room, items_that_fit(job)) end
   if room == 0 then return false end
-  local items = call('LRANGE', job_key(job, 'items'), 0, room + 1) -- two more, to see what the prompts share
-  return { call('GET', job_key(job, 'spec')), job.admitted, items, room, job.total }
+  local items = read_items(job, 0, room + 2) -- two more, to see what the prompts share
+  return { call('GET', job_key(job, 'spec')), job.admitted, items, math.min(room, #items), job.total }
 end
 
 function op.peek_items(id, first, count)
   local job = get_job(id)
   if not job or first < job.admitted then return {} end
-  return call('LRANGE', job_key(job, 'items'), first - job.admitted, first - job.admitted + count - 1)
+  return read_items(job, first - job.admitted, count)
 end
 
 function op.admit(id, first, roots)
@@ -169,8 +180,10 @@ end
 function op.jobs(ids)
   local found = {}
   for i, id in ipairs(ids) do
-    local job = get_job(id)
-    found[i] = job and { cmsgpack.pack(job), call('GET', job_key(job, 'spec')), now }
+    if reply_bytes >= FULL_REPLY then break end
+    local key = 'fleet:job:' .. id
+    local ok, stored = try(function() return counted({ packed_cell(key) or nil, call('GET', key .. ':spec') or '' }) end)
+    found[i] = ok and stored[1] and { stored[1], stored[2], now } or false
   end
   return found
 end

@@ -48,6 +48,8 @@ local function cell(key)
   return found
 end
 
+local function packed_cell(key) return changed[key] and cmsgpack.pack(cells[key]) or call('GET', key) end
+
 local function get_run(id) return cell('fleet:run:' .. id) end
 local function get_job(id) return cell('fleet:job:' .. id) end
 
@@ -71,3 +73,22 @@ local function signal(topic, message) signals[#signals + 1] = { channel .. topic
 
 local FINISHED = { done = true, stopped = true, failed = true, timeout = true, cancelled = true }
 local op = {}
+
+-- A reply stays in Redis's memory until it has crossed the network, so reading stops once this much has been read.
+local FULL_REPLY, reply_bytes = 2 ^ 21, 0
+
+local function counted(strings)
+  for _, each in ipairs(strings) do reply_bytes = reply_bytes + #each end
+  return strings
+end
+
+local errors = {}
+
+local function describe(err) return type(err) == 'table' and err.err or tostring(err) end
+
+-- For a piece of work on one job among others, so that an error in it stops only that piece.
+local function try(work, ...)
+  local ok, result = pcall(work, ...)
+  if not ok then errors[#errors + 1] = describe(result) end
+  return ok, result
+end

@@ -49,7 +49,7 @@ local function settle(run, job, presume)
   if not run.hold then return end
   change_held(run, job, -run.hold, presume and not run.safe)
   change_at_risk(run, job, -run.hold)
-  run.hold, run.safe = nil, nil
+  run.hold, run.safe, job.calls = nil, nil, math.max((job.calls or 0) - 1, 0)
 end
 
 -- The share is `in_flight_share` of core/limits.py, and one worker may hold half of it.
@@ -76,6 +76,7 @@ local function reserve(run, job, want, least, safe)
     end
   end
   if not run.refused_by then
+    job.calls = (job.calls or 0) + (run.hold and 0 or 1)
     run.hold, run.safe, job.granted_at = grant, safe or nil, now
     change_held(run, job, grant)
     change_at_risk(run, job, grant)

@@ -16,11 +16,32 @@ local function lane_of(job, queue)
   return job.lanes[queue]
 end
 
+local workers_info
+
+local function live_workers()
+  if not workers_info then
+    local flat = call('HGETALL', 'fleet:worker-info')
+    workers_info = {}
+    for i = 1, #flat, 2 do workers_info[flat[i]] = cmsgpack.unpack(flat[i + 1]) end
+  end
+  return workers_info
+end
+
+-- Whether a worker that is not among those who `tried` serves the queue, and whether any does.
+local function has_untried_worker(queue, tried)
+  local untried, served = false, false
+  for id, worker in pairs(live_workers()) do
+    for _, name in ipairs(worker.queues) do
+      if name == queue then untried, served = untried or not tried[id], true end
+    end
+  end
+  return untried, served
+end
+
 -- Lanes widen with the workers that serve them, or each worker would get fewer messages for a round trip.
 local function measure_lanes()
   local widths = {}
-  for _, packed in ipairs(call('HVALS', 'fleet:worker-info')) do
-    local worker = cmsgpack.unpack(packed)
+  for _, worker in pairs(live_workers()) do
     local share = math.min(math.ceil(worker.concurrency / 4), LANE_PER_WORKER)
     for _, queue in ipairs(worker.queues) do widths[queue] = math.min((widths[queue] or 0) + share, WIDEST_LANE) end
   end
@@ -58,10 +79,10 @@ end
 
 local function is_small(job) return job.open + job.total - job.admitted <= SMALL_JOB and job.priority >= 0 end
 
--- kombu's Redis transport keeps one list for each of the priorities 0, 3, 6 and 9.
+-- A queue has five lists, named as kombu names those of its priorities. cluster/celery/transport.py reads them in order.
 local function list_for(job, queue)
-  if is_small(job) then return queue end
-  return queue .. '\6\22' .. (job.priority > 0 and 3 or job.priority == 0 and 6 or 9)
+  if job.priority > 0 then return queue .. '\6\22' .. (is_small(job) and 1 or 3) end
+  return is_small(job) and queue or queue .. '\6\22' .. (job.priority == 0 and 6 or 9)
 end
 
 -- A run that has begun goes to the head of the list, so that a parent does not wait behind later items' children.
@@ -73,29 +94,47 @@ local function send(runs, job, queue)
     local message, mark = call('LINDEX', 'fleet:log:' .. run.id, 0), now * 1000 + pushed
     if run.began then call('RPUSH', CELERY .. list, message) else messages[#messages + 1] = message end
     marks[2 * i - 1], marks[2 * i] = string.format('%d', run.began and -mark or mark), run.id
-    run.list = list
-    save_run(run)
   end
   if #messages > 0 then call('LPUSH', CELERY .. list, unpack(messages)) end
   call('ZADD', 'fleet:sent:' .. list, unpack(marks))
   call('SADD', 'fleet:lists', list)
+  for _, run in ipairs(runs) do
+    run.list = list
+    save_run(run)
+  end
 end
 
-local function feed(job)
-  for queue, lane in pairs(job.lanes) do
-    local key, new, ready = job_key(job, 'backlog:' .. queue), fresh[lane] or {}, {}
-    local taken = lane.sent + (job.status == 'cancelled' and 0 or job.stalled)
-    local room = job.status == 'paused' and 0 or width_of(queue) - taken
-    if lane.waiting == #new and #new <= room then
-      ready = new
-    else
-      for _, run in ipairs(new) do call('ZADD', key, string.format('%d', run.item * ITEM + run.place), run.id) end
-      local popped = room > 0 and call('ZPOPMIN', key, room) or {}
-      for i = 1, #popped, 2 do ready[#ready + 1] = get_run(popped[i]) end
+local function hold_back(runs, key)
+  for _, run in ipairs(runs) do call('ZADD', key, string.format('%d', run.item * ITEM + run.place), run.id) end
+end
+
+local function feed_lane(job, queue, lane)
+  local key, new, ready = job_key(job, 'backlog:' .. queue), fresh[lane] or {}, {}
+  local taken = lane.sent + (job.status == 'cancelled' and 0 or job.stalled)
+  local room = job.status == 'paused' and 0 or width_of(queue) - taken
+  if lane.waiting == #new and #new <= room then
+    ready = new
+  else
+    hold_back(new, key)
+    local popped = room > 0 and call('ZPOPMIN', key, room) or {}
+    for i = 1, #popped, 2 do
+      local ok, run = try(get_run, popped[i])
+      if ok and run then ready[#ready + 1] = run else lane.waiting = lane.waiting - 1 end
     end
-    if #ready > 0 then send(ready, job, queue) end
-    lane.sent, lane.waiting = lane.sent + #ready, lane.waiting - #ready
-    if lane.sent + lane.waiting == 0 then job.lanes[queue] = nil end
+  end
+  if #ready > 0 and not try(send, ready, job, queue) then
+    hold_back(ready, key)
+    error(errors[#errors], 0)
+  end
+  lane.sent, lane.waiting = lane.sent + #ready, lane.waiting - #ready
+  if lane.sent + lane.waiting == 0 then job.lanes[queue] = nil end
+end
+
+-- Runs that Redis refuses to queue stay in the backlog. The job's status says why, and each sweep tries again.
+local function feed(job)
+  job.fault = nil
+  for queue, lane in pairs(job.lanes) do
+    if not try(feed_lane, job, queue, lane) then job.fault = errors[#errors] end
   end
 end
 
@@ -112,7 +151,8 @@ local function room_for_items(job)
   if job.cap and job.last_hold ~= 0 then
     local known = job.finished > 0 and (job.spent or 0) > 0
     local each = known and 2 * job.spent / job.finished or (job.economy and 1 or 2) * (job.last_hold or 1e8)
-    most = math.min(most, math.max(math.floor(left(job) / each), 1) + job.starved)
+    local idle = job.starved + call('SCARD', job_key(job, 'parked')) -- waiting for a person, perhaps for days
+    most = math.min(most, math.max(math.floor(left(job) / each), 1) + idle)
   end
   local room = math.min(most - (job.admitted - job.finished), width_of(job.queue or '') - queued - job.stalled)
   if room < 32 and queued > 0 then return 0 end -- wait until it is worth a round trip

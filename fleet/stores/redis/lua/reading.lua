@@ -3,8 +3,8 @@
 function op.halts(ids)
   local found = {}
   for i, id in ipairs(ids) do
-    local run = get_run(id)
-    found[i] = run and halt_for(run, get_job(run.job))
+    local ok, halt = try(function() return get_run(id) and halt_for(get_run(id), get_job(get_run(id).job)) end)
+    found[i] = ok and halt
   end
   return found
 end
@@ -12,8 +12,10 @@ end
 function op.standings(ids, watch)
   local found = {}
   for i, id in ipairs(ids) do
+    if reply_bytes >= FULL_REPLY then break end
     local run = get_run(id)
     local stop = run and run.stop_at and call('LINDEX', 'fleet:log:' .. id, run.stop_at) or false
+    counted({ stop or nil })
     found[i] = run and { run.status, stop, run.resident or false, run.background or false }
     if run and watch and not stop and run.watcher ~= me then
       run.watcher = me
@@ -23,28 +25,24 @@ function op.standings(ids, watch)
   return found
 end
 
-local FULL_REPLY = 2 ^ 24 -- bytes
-
 -- It stops once the reply is full and, with `while_finished`, before the first run that is still going.
 function op.load(ids, while_finished)
-  local found, size = {}, 0
+  local found = {}
   for i, id in ipairs(ids) do
     local run = get_run(id)
-    if size >= FULL_REPLY or while_finished and run and not FINISHED[run.status] then break end
+    if reply_bytes >= FULL_REPLY or while_finished and run and not FINISHED[run.status] then break end
     found[i] = run and contents(run, get_job(run.job))
-    for _, chunk in ipairs(run and found[i][1] or {}) do size = size + #chunk end
   end
   return found
 end
 
 -- The chunks of a run's log from this one on, for someone who has read the earlier ones.
-function op.tail(id, from) return call('LRANGE', 'fleet:log:' .. id, from + 2, -1) end
+function op.tail(id, from) return counted(call('LRANGE', 'fleet:log:' .. id, from + 2, -1)) end
 
 function op.nodes(ids)
   local found = {}
   for i, id in ipairs(ids) do
-    local key = 'fleet:run:' .. id
-    local packed = changed[key] and cmsgpack.pack(cells[key]) or call('GET', key)
+    local packed = packed_cell('fleet:run:' .. id)
     -- \146 opens a msgpack list of two, so the cell need not be unpacked.
     found[i] = packed and '\146' .. packed .. cmsgpack.pack(call('LRANGE', 'fleet:kids:' .. id, 0, -1))
   end

@@ -4,19 +4,35 @@ local MOST_AT_ONCE = 2000
 local SWEEP_EVERY = 1 / 9 -- of a lease
 local IN_TRANSIT = 0.3 -- of a lease: how long a message may be out of its list before it counts as lost
 
+local function recover(id, crashed)
+  local run = get_run(id)
+  take_back(run, get_job(run.job), crashed)
+end
+
 local function bury(worker, report, crashed)
-  local held = call('HKEYS', 'fleet:held:' .. worker)
-  for _, id in ipairs(held) do
-    local run = get_run(id)
-    take_back(run, get_job(run.job), crashed)
+  for _, id in ipairs(call('HKEYS', 'fleet:held:' .. worker)) do
+    if try(recover, id, crashed) then report.recovered = report.recovered + 1 end
   end
-  report.recovered = report.recovered + #held
+  call('DEL', 'fleet:held:' .. worker) -- what is left in it is damaged
   call('ZREM', 'fleet:workers', worker)
   call('HDEL', 'fleet:worker-info', worker)
   if call('EXISTS', 'fleet:owed:' .. worker) == 1 then
     call('SUNIONSTORE', 'fleet:owed:', 'fleet:owed:', 'fleet:owed:' .. worker)
     call('DEL', 'fleet:owed:' .. worker)
   end
+end
+
+local function resend(id, list, report, lease)
+  local run = get_run(id)
+  if not run.missed then
+    run.missed = now
+  elseif now - run.missed > IN_TRANSIT * lease then
+    local message = call('LINDEX', 'fleet:log:' .. id, 0)
+    call('RPUSH', CELERY .. list, message)
+    redis.pcall('LREM', list, -1, message) -- Fleet 0.1.0 sent it there, with no prefix
+    run.missed, report.resent = nil, report.resent + 1
+  end
+  save_run(run)
 end
 
 -- A list is first in, first out. If it is shorter than the set of runs sent to it, the oldest are not in it.
@@ -26,61 +42,42 @@ local function resend_lost(list, report, lease)
   local missing = math.min(count - call('LLEN', CELERY .. list), MOST_AT_ONCE)
   if count == 0 then call('SREM', 'fleet:lists', list) end
   if missing <= 0 then return end
-  for _, id in ipairs(call('ZRANGE', key, 0, missing - 1)) do
-    local run = get_run(id)
-    if not run.missed then
-      run.missed = now
-    elseif now - run.missed > IN_TRANSIT * lease then
-      local message = call('LINDEX', 'fleet:log:' .. id, 0)
-      call('RPUSH', CELERY .. list, message)
-      redis.pcall('LREM', list, -1, message) -- Fleet 0.1.0 sent it there, with no prefix
-      run.missed, report.resent = nil, report.resent + 1
-    end
-    save_run(run)
-  end
+  for _, id in ipairs(call('ZRANGE', key, 0, missing - 1)) do try(resend, id, list, report, lease) end
 end
 
 -- Send a declined run again if a live worker has not tried it. Otherwise it waits, and in the end fails.
-local function offer_again(id, workers, lease)
+local function offer_again(id, lease)
   local run = get_run(id)
   if not (run and run.parked and run.declined) then return call('ZREM', 'fleet:declined', id) end
-  local job, declined, served, untried = get_job(run.job), run.declined, false, false
-  for worker, queues in pairs(workers) do
-    if queues[run.queue] then served, untried = true, untried or not declined.by[worker] end
-  end
+  local job, declined = get_job(run.job), run.declined
+  local untried, served = has_untried_worker(run.queue, declined.by)
   if served and not untried then declined.waited = declined.waited + math.min(now - declined.checked, lease) end
   job.declined, job.declined_until = declined.reason, now + lease
   set_aside(run, job)
-  if declined.waited >= declined.patience then op.halt(id, cmsgpack.pack({ id, declined.reason, 'failed', 'error' })) end
-  if untried or halt_for(run, job) then
+  if declined.waited >= (declined.patience or math.huge) then
+    op.halt(id, cmsgpack.pack({ id, declined.reason, 'failed', 'error' }))
+  end
+  if untried or not declined.patience or halt_for(run, job) then
     call('ZREM', 'fleet:declined', id)
     ring(run, job)
   end
 end
 
-local function queues_by_worker()
-  local found, flat = {}, call('HGETALL', 'fleet:worker-info')
-  for i = 1, #flat, 2 do
-    found[flat[i]] = {}
-    for _, queue in ipairs(cmsgpack.unpack(flat[i + 1]).queues) do found[flat[i]][queue] = true end
-  end
-  return found
+local function look_at_job(id, report)
+  local job = get_job(id)
+  if job.fault then save_job(job) end -- so that its runs are sent again
+  pause_if_broke(job)
+  if job.batch and room_for_items(job) > 0 then table.insert(report.hungry, id) end
 end
 
 local function sweep(report, lease, pulse)
-  for _, worker in ipairs(call('ZRANGEBYSCORE', 'fleet:workers', '-inf', now)) do bury(worker, report, true) end
-  for _, list in ipairs(call('SMEMBERS', 'fleet:lists')) do resend_lost(list, report, lease) end
-  local declined = call('ZRANGE', 'fleet:declined', 0, MOST_AT_ONCE - 1)
-  local workers = #declined > 0 and queues_by_worker()
-  for _, id in ipairs(declined) do offer_again(id, workers, lease) end
+  for _, worker in ipairs(call('ZRANGEBYSCORE', 'fleet:workers', '-inf', now)) do try(bury, worker, report, true) end
+  for _, list in ipairs(call('SMEMBERS', 'fleet:lists')) do try(resend_lost, list, report, lease) end
+  for _, id in ipairs(call('ZRANGE', 'fleet:declined', 0, MOST_AT_ONCE - 1)) do try(offer_again, id, lease) end
   report.overdue = call('ZRANGEBYSCORE', 'fleet:deadlines', '-inf', now, 'LIMIT', 0, MOST_AT_ONCE)
   local jobs = call('SSCAN', 'fleet:open-jobs', pulse.cursor or 0, 'COUNT', MOST_AT_ONCE)
   pulse.cursor = jobs[1]
-  for _, id in ipairs(jobs[2]) do
-    local job = get_job(id)
-    pause_if_broke(job)
-    if job.batch and room_for_items(job) > 0 then table.insert(report.hungry, id) end
-  end
+  for _, id in ipairs(jobs[2]) do try(look_at_job, id, report) end
   report.owed = call('SPOP', 'fleet:owed:', MOST_AT_ONCE)
   if #report.owed > 0 then call('SADD', 'fleet:owed:' .. me, unpack(report.owed)) end
 end
@@ -101,11 +98,12 @@ function op.beat(info, lease)
   local report = { recovered = 0, resent = 0, overdue = {}, hungry = {}, owed = {} }
   if math.abs(now - pulse.swept) >= SWEEP_EVERY * lease then
     pulse.swept = now
-    sweep(report, lease, pulse)
+    try(sweep, report, lease, pulse)
   end
   if is_new or pulse.swept == now then pulse.widths = measure_lanes() end
   pulse.heard = now
   cells['fleet:pulse'], changed['fleet:pulse'] = pulse, true
+  report.errors = errors
   return cmsgpack.pack(report)
 end
 

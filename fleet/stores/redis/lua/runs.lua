@@ -169,7 +169,8 @@ local specs, registered = {}, false
 local function contents(run, job)
   local setup = run.setup and call('HGET', job_key(job, 'setups'), run.setup) or false
   local money = cmsgpack.pack({ run.status, run.spend or {}, run.presumed or 0 })
-  return { call('LRANGE', 'fleet:log:' .. run.id, 1, -1), setup, money }
+  counted({ setup or nil })
+  return { counted(call('LRANGE', 'fleet:log:' .. run.id, 1, -1)), setup, money }
 end
 
 function op.claim(id, token, lease)
@@ -186,7 +187,8 @@ function op.claim(id, token, lease)
       run.list, run.missed = nil, nil
       if job.status == 'paused' then return enqueue(run, job) end
     end
-    if run.declined and run.declined.by[me] and not halt_for(run, job) then return set_aside(run, job) end
+    local declined = run.declined
+    if declined and declined.patience and declined.by[me] and not halt_for(run, job) then return set_aside(run, job) end
     -- Whoever holds a run must be able to expire, even if it has been swept away once.
     registered = registered or call('ZADD', 'fleet:workers', 'NX', now + lease, me)
     call('HSET', 'fleet:held:' .. me, id, token)
@@ -256,16 +258,20 @@ function op.release(id, token)
 end
 
 -- A worker's first refusal sends the run straight on, since the next message goes to whoever has waited longest.
+-- Without `patience`, the run is kept if every other worker has declined it too.
 function op.decline(id, token, reason, patience)
   local run = get_run(id)
-  if not (run and run.status == 'running' and run.token == token) then return end
+  if not (run and run.status == 'running' and run.token == token) then return true end
   local job, declined = get_job(run.job), run.declined or { by = {}, waited = 0 }
   local again = declined.by[me]
   run.declined, declined.by[me], declined.reason, declined.patience = declined, true, reason, patience
+  save_run(run)
+  if not patience and not has_untried_worker(run.queue, declined.by) then return false end
   settle(run, job, true)
   let_go(run, job)
   run.token = nil
   if again then set_aside(run, job) else enqueue(run, job) end
+  return true
 end
 
 function op.halt_as(id, token, order)

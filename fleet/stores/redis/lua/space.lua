@@ -4,13 +4,17 @@ local ITEMS_MAY_FILL = 0.8
 local FIRST_GUESS = 2 ^ 18 -- bytes for an item's whole tree, until some have finished
 local RUN_OVERHEAD = 1000 -- its keys, cell and record
 
--- ACLs often deny INFO. Then Redis is taken to have no limit.
-local function memory_info() return redis.acl_check_cmd('INFO', 'memory') and call('INFO', 'memory') or '' end
+local info
+
+-- Empty where an ACL denies INFO, or a managed service has removed it. Redis then counts as having no limit.
+local function memory_info()
+  info = info or redis.pcall('INFO', 'memory')
+  return type(info) == 'string' and info or ''
+end
 
 -- Bytes left below this share of maxmemory, or nil if there is no limit.
 local function space_left(share)
-  local info = memory_info()
-  local function figure(name) return tonumber(string.match(info, '\n' .. name .. ':(%d+)')) or 0 end
+  local function figure(name) return tonumber(string.match(memory_info(), '\n' .. name .. ':(%d+)')) or 0 end
   local most = figure('maxmemory')
   return most > 0 and most * share - figure('used_memory') + figure('mem_not_counted_for_evict') or nil
 end
