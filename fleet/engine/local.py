@@ -25,6 +25,7 @@ from fleet.engine import background
 from fleet.engine import gc_tuning as garbage
 from fleet.engine.addresses import AgentScope
 from fleet.engine.definition import Definition
+from fleet.engine.run import Run
 from fleet.engine.runner import Runner
 from fleet.notifications.outbox import Deliveries
 from fleet.stores.base import CancelRequest
@@ -35,6 +36,18 @@ from fleet.telemetry.span_export import Spans
 SLOTS = 5000
 _running: set[State] = set()
 _lingering: dict[asyncio.Task[None], MemoryStore] = {}  # the event loop holds tasks only weakly
+
+
+class _Tracing:
+    def __init__(self, spans: Spans) -> None:
+        self._spans = spans
+
+    def finishing(self, run: Run) -> None:
+        pass
+
+    def left(self, run: Run) -> None:
+        if run.finished:
+            self._spans.export(run.state)
 
 
 async def run_here(
@@ -49,7 +62,7 @@ async def run_here(
     runner = Runner(store, SLOTS)
     runner.tables, store.on_halt = MemoryTables(), runner.interrupt
     store.on_large = lambda: garbage.collect_seldom(store)
-    runner.observers = [Deliveries(runner), *filter(None, [Spans.if_wanted()])]
+    runner.observers = [Deliveries(runner), *map(_Tracing, filter(None, [Spans.if_wanted()]))]
     _running.add(state)
     try:
         for child in await _take_in(store, state, _root_record(state, job, agent)):

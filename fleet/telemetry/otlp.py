@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fleet.telemetry.spans import Span
-from fleet.telemetry.trace_settings import uses_grpc
 
 NO_SPANS = b"\x0a\x00"  # a valid request that stores nothing
 _LARGEST_REQUEST = 2**21  # gRPC servers refuse more than 4 MiB
@@ -82,13 +81,3 @@ def requests_for(spans: Iterable[Span], resource: Mapping[str, Any]) -> Iterator
             body.clear()
     if body:
         yield _field(1, source + _field(2, scope + body))
-
-
-def sdk_exporter() -> Any:
-    if uses_grpc():
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as Grpc
-
-        return Grpc()
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as Http
-
-    return Http()
