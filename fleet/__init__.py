@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from fleet.cluster.client.cluster import Cluster as Cluster
     from fleet.cluster.client.job import Item as Item
     from fleet.cluster.client.job import Job as Job
-    from fleet.cluster.client.progress import JobStatus as JobStatus
     from fleet.core.context import ToolContext as ToolContext
     from fleet.core.context import finish as finish
     from fleet.core.context import report_usage as report_usage
@@ -59,6 +58,7 @@ if TYPE_CHECKING:
     from fleet.models import Ollama as Ollama
     from fleet.models import OpenAI as OpenAI
     from fleet.stores.files import FileStore as FileStore
+    from fleet.stores.redis.snapshots import JobStatus as JobStatus
     from fleet.terminal import Terminal as Terminal
     from fleet.terminal import TerminalHuman as TerminalHuman
     from fleet.tools.mcp import mcp_tools as mcp_tools
@@ -70,7 +70,7 @@ _MODULES = {
     "agent": "Agent agent_factory",
     "cluster.client.cluster": "Cluster",
     "cluster.client.job": "Item Job",
-    "cluster.client.progress": "JobStatus",
+    "stores.redis.snapshots": "JobStatus",
     "core.context": "ToolContext finish report_usage",
     "core.errors": "FatalToolError FleetError JobPaused NoHumanError NotFound NoWorker "
     "Revise RunCancelled RunFailed ToolError",

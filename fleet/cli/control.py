@@ -10,8 +10,8 @@ from fleet.cli.jobs import job_or_run
 from fleet.cli.run import leave_running, outcome_arguments, see_through
 from fleet.cli.terminal import money, say, show
 from fleet.cluster.client.cluster import Cluster
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import FleetError
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 
 def cancel_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,11 +16,11 @@ from fleet.cli.summary import resume_command, spend_line, work_line
 from fleet.cli.terminal import duration, money, say, status_line
 from fleet.cluster.client.jaeger_urls import job_url
 from fleet.cluster.client.job import Job
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import JobPaused
 from fleet.core.limits import DEFAULT_BUDGET
 from fleet.event_loop import shared_loop
 from fleet.stores.base import Unreachable
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 PAUSED, INTERRUPTED = 3, 130  # exit codes
 _BY_CTRL_C = "It was interrupted with Ctrl+C."
@@ -104,7 +104,7 @@ async def _settled(job: Job, verbose: bool, owner: bool) -> None:
             from fleet.cluster.client.watch import watching
             from fleet.terminal import Terminal
 
-            await stack.enter_async_context(watching(job, Terminal()))
+            await stack.enter_async_context(watching(job.cluster.store, job.id, Terminal()))
         paused_at = None
         while True:
             with contextlib.suppress(JobPaused):

@@ -12,15 +12,14 @@ from fleet.cli.terminal import counted, duration, money, say, show, show_json, s
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.jaeger_urls import job_url, trace_url
 from fleet.cluster.client.job import Job
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import NotFound
-from fleet.core.history import Stop
 from fleet.core.records import Record
 from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.core.text import one_line
 from fleet.core.usage import Usage
 from fleet.event_loop import wait_for
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 Rows = list[tuple[str, str]]
 
@@ -135,11 +134,8 @@ def _show_job(job: Job, args: argparse.Namespace) -> None:
 
 def _ending(job: Job, name: str) -> State:
     """The root with nothing but its end, since a wide fan-out's history takes a second to read."""
-
-    async def read() -> list[Stop]:
-        return [each.stop for each in await job.cluster.store.standings([job.id]) if each and each.stop]
-
-    return State.of(Record(job.id, name=name), wait_for(read()))
+    found = wait_for(job.cluster.store.standings([job.id]))
+    return State.of(Record(job.id, name=name), [each.stop for each in found if each and each.stop])
 
 
 def _show_run(state: State, args: argparse.Namespace) -> None:

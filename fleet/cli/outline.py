@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fleet.cluster.client.progress import Node
 from fleet.core.history import RunStatus
+from fleet.stores.redis.snapshots import Node
 
 TROUBLE = frozenset({RunStatus.FAILED, RunStatus.TIMEOUT, RunStatus.STOPPED})
 _AT_WORK = frozenset({RunStatus.RUNNING, RunStatus.WAITING})

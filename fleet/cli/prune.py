@@ -80,7 +80,7 @@ def _follow(cluster: Cluster, ids: list[str], folder: str) -> int:
     ids = ids or [job.spec.id for job in cluster.jobs(only_open=True) if job.spec.batch]
     if not ids:
         raise FleetError("No batch is running, so there is nothing to follow.")
-    going, moved = {cluster.job(id): Archiver(cluster, id, folder) for id in ids}, 0
+    going, moved = {cluster.job(id): Archiver(cluster.store, id, folder) for id in ids}, 0
     say(f"Archiving the items of {', '.join(ids)} as they finish.")
     while going:
         for job, archiver in list(going.items()):

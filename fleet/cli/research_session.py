@@ -17,10 +17,10 @@ from fleet.cli.connection import (
     open_cluster,
 )
 from fleet.cli.terminal import counted, show
+from fleet.cluster.client.base import Client
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.jaeger_urls import trace_url
 from fleet.cluster.client.job import Job
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import FleetError
 from fleet.core.records import new_id
 from fleet.research import collecting
@@ -30,6 +30,7 @@ from fleet.research.preparation import Prepared
 from fleet.research.report import write_report
 from fleet.research.sheet import Heading, Result, Sheet
 from fleet.research.tables.output import write_table
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 
 class Session:
@@ -145,7 +146,7 @@ def follow(sheet: Sheet, job: Job) -> Progress:
     return collecting.collect(sheet, job)
 
 
-def finish(sheet: Sheet, cluster: Cluster | None, progress: Progress | None, args: argparse.Namespace) -> int:
+def finish(sheet: Sheet, cluster: Client | None, progress: Progress | None, args: argparse.Namespace) -> int:
     """Write the job's own files. A few failed rows do not fail the command; nothing but failures does."""
     spec, statuses = sheet.heading.spec, sheet.tally().keys()
     if statuses == {Status.NOT_ATTEMPTED} and spec.output.exists():

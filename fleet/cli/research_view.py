@@ -12,7 +12,6 @@ from pathlib import Path
 from fleet.cli.connection import command_for
 from fleet.cli.summary import seconds_taken
 from fleet.cli.terminal import counted, duration, money, show, status_line
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.limits import DEFAULT_BUDGET
 from fleet.core.text import one_line
 from fleet.research.answers.fields import RESULT_COLUMNS
@@ -23,6 +22,7 @@ from fleet.research.preparation import Prepared
 from fleet.research.sheet import Sheet
 from fleet.research.spec import Spec
 from fleet.research.tables.output import added_columns
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 _FILES_LISTED = 20
 _AMPLE_BUDGET = 50

@@ -18,7 +18,6 @@ from fleet.cli.connection import (
 from fleet.cli.summary import job_json, outcome_json, problem_of, seconds_taken
 from fleet.cli.terminal import counted, duration, money, say, show, show_json
 from fleet.cluster.client.job import Job
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.cluster.client.submission import JobOptions
 from fleet.core.errors import FleetError, describe
 from fleet.core.limits import Limits
@@ -28,6 +27,7 @@ from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.engine.addresses import App
 from fleet.engine.definition import Definition
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 
 def run_arguments(parser: argparse.ArgumentParser) -> None:

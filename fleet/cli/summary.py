@@ -9,16 +9,15 @@ import datetime
 from fleet.cli.connection import command_for
 from fleet.cli.terminal import counted, money
 from fleet.cluster.client.jaeger_urls import job_url
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.messages import Json
 from fleet.core.state import State
 from fleet.core.stopped import shortfall
+from fleet.stores.redis.snapshots import Progress
 
 
 def resume_command(progress: Progress, args: argparse.Namespace) -> str:
     """At the cap, it suggests twice as much."""
-    at_cap = progress.status == JobStatus.PAUSED and f"its {money(progress.budget)} budget" in str(progress.message)
-    more = ["--budget", f"{2 * (progress.budget or 0):.9f}".rstrip("0").rstrip(".")] if at_cap else []
+    more = ["--budget", f"{2 * (progress.budget or 0):.9f}".rstrip("0").rstrip(".")] if progress.at_budget else []
     return command_for(args, "resume", progress.spec.id, *more)
 
 

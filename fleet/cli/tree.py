@@ -18,12 +18,11 @@ from fleet.cli.outline import TROUBLE, Line, Outline
 from fleet.cli.summary import problem_of, seconds_taken, spend_line, timestamp
 from fleet.cli.terminal import counted, duration, money, show, show_json
 from fleet.cluster.client.job import Job
-from fleet.cluster.client.progress import JobStatus, Node, Progress
 from fleet.core.history import RunStatus
 from fleet.core.messages import Json
-from fleet.core.records import item_id
 from fleet.core.text import one_line
 from fleet.event_loop import wait_for
+from fleet.stores.redis.snapshots import JobStatus, Node, Progress
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -76,10 +75,7 @@ class _View:
     def refresh(self) -> None:
         """Level by level. Finished runs are not read again, unless something in the background adds to their cost."""
         self.progress = progress = self.job.progress()
-        if progress.spec.batch and not self._run_id:
-            self._roots += [item_id(self.job.id, i) for i in range(len(self._roots), progress.items_started)]
-        else:
-            self._roots = [self._run_id or self.job.id]
+        self._roots = [self._run_id] if self._run_id else list(map(progress.root_id, range(progress.items_started)))
         known = {id: node for id, node in self.nodes.items() if node.status.finished}
         for node in self.nodes.values():
             parent = None if node.status.finished else node.parent_id

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.job import Job
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.core.errors import NotFound
 from fleet.core.records import item_id
 from fleet.core.state import State
@@ -22,6 +21,7 @@ from fleet.research.sheet import Heading, Result, Sheet
 from fleet.research.spec import Spec
 from fleet.research.tables.table import Row
 from fleet.stores.files import FileStore
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 _PAGE = 200
 
@@ -42,12 +42,8 @@ def collect(sheet: Sheet, job: Job) -> Progress:
 
 def release(job: Job, progress: Progress) -> None:
     """Let `fleet prune` remove a job whose answers were all read after it stood at ``progress``."""
-
-    async def mark() -> None:
-        await job.cluster.store.link.call("mark_job", job.id, {"collected": True})
-
     if progress.ended or progress.status == JobStatus.CANCELLED:
-        wait_for(mark())
+        wait_for(job.cluster.store.jobs.mark(job.id, collected=True))
 
 
 def collect_all(directory: Path, cluster: Cluster) -> None:

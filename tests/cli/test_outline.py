@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from fleet.cli.outline import Outline
-from fleet.cluster.client.progress import Node
 from fleet.core.history import RunStatus
+from fleet.stores.redis.snapshots import Node
 
 
 def forest(shapes):

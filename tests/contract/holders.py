@@ -8,8 +8,8 @@ import pytest
 
 from fleet import Limits, State
 from fleet.cluster.celery.messages import message_for
-from fleet.cluster.client.intake import root_of
 from fleet.cluster.client.submission import make_job
+from fleet.cluster.intake import root_of
 from fleet.core.history import InputMessage, Stop
 from fleet.core.records import JobSpec, Record, new_id
 from fleet.stores.base import Child, Lease, Step, Transition

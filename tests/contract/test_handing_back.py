@@ -12,6 +12,7 @@ from fleet.core import codec
 from fleet.stores.base import CancelRequest
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.store import RedisStore
+from fleet.stores.redis.workers import WorkerInfo
 from tests.contract.holders import hold, open_root
 
 LEASE = 0.02  # so a run waits 0.75 s for a worker that can run it
@@ -35,9 +36,8 @@ async def worker(url, name):
 async def beat(store):
     """Sweep, and keep the worker's own lease for a day."""
     await asyncio.sleep(0.005)
-    info = codec.pack({"queues": ["fleet"], "concurrency": 1})
-    report = codec.unpack(await store.link.call("beat", info, 20))
-    await store.link.client.zadd("fleet:workers", {store.link._worker: 2**50})
+    report = await store.workers.beat(WorkerInfo("w", "w", 1, "", "", {}, ["fleet"], 1), 20)
+    await store.link.client.zadd("fleet:workers", {store.link.worker: 2**50})
     return report
 
 
@@ -88,12 +88,12 @@ def test_a_deadline_stands_still_through_a_pause_and_is_reported_once(redis_url,
             id, request = root.state.id, CancelRequest(root.state.id, "too late", "timeout")
             await asyncio.gather(root.commit(timeout=0.1), root.store.pause(id, "by hand"))
             await asyncio.sleep(0.15)
-            assert (await beat(sweeper))["overdue"] == [id] and await sweeper.time_out(request)
-            _, left = await asyncio.gather(sweeper.link.call("resume", id), sweeper.time_out(request))
+            assert (await beat(sweeper)).overdue == [id] and await sweeper.time_out(request)
+            _, left = await asyncio.gather(sweeper.jobs.resume(id), sweeper.time_out(request))
             assert left == 0.1
             while await sweeper.time_out(request):
                 await asyncio.sleep(0.02)
-            assert (await root.commit()).halt == request and not (await beat(sweeper))["overdue"]
+            assert (await root.commit()).halt == request and not (await beat(sweeper)).overdue
 
     asyncio.run(main())
 

@@ -121,7 +121,7 @@ def test_a_damaged_run_keeps_no_other_from_being_recovered(redis_url, db):  # no
 
 
 def test_items_that_wait_for_a_person_leave_room_for_the_rest_of_a_batch(cluster):
-    from fleet.cluster.client.intake import admit_items
+    from fleet.cluster.intake import admit_items
 
     job = cluster.map("root", map(str, range(40)), limits=Limits(budget=1))
 

@@ -34,7 +34,7 @@ def test_large_states_are_written_and_read_a_few_at_a_time(redis_url):
                     await asyncio.gather(*(child.finish(child.state.name * 5 * MEBIBYTE) for child in children))
             finally:
                 await client.config_set("proto-max-bulk-len", 512 * MEBIBYTE)
-            return await root.store.link.call("load", ids), await root.store.states(ids)
+            return await root.store.page(ids), await root.store.states(ids)
 
     page, states = asyncio.run(main())
     assert len(page) == 1 and [state.answer[-1] for state in states] == list("abcdefgh")

@@ -70,7 +70,7 @@ class World:
         chance, roll = self.chance, self.chance.random()
         runner = chance.choice(self.alive)
         if roll < 0.05 and len(self.everyone) < 2 + MOST_CRASHES:
-            await runner.store.link.call("retire", runner.name, True)
+            await runner.store.workers.retire(runner.name, crashed=True)
             self.alive[self.alive.index(runner)] = self.new_runner()
         elif roll > 1 - self.cancel_rate:
             going = [state for state in promises.states_of(job) if not state.stop]

@@ -25,7 +25,7 @@ def crash_once(rig, boundary, prompt):
     rig.stop_worker(pid)
 
     async def retire():  # as the embedded cluster does, so that nobody waits for the lease
-        await rig.cluster.store.link.call("retire", worker_id, True)
+        await rig.cluster.store.workers.retire(worker_id, crashed=True)
 
     wait_for(retire())
     return job, next((crash["label"] for crash in rig.journal(event="crash")[known:]), None)

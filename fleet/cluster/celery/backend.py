@@ -13,9 +13,11 @@ from celery import states
 from celery.backends.base import BaseBackend
 from celery.exceptions import TaskRevokedError
 
-from fleet.cluster.client.cluster import Cluster
 from fleet.core.errors import RunFailed
 from fleet.core.history import RunStatus
+from fleet.event_loop import wait_for
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.reader import RunReader
 
 _STATES = {
     RunStatus.DONE: states.SUCCESS,
@@ -28,11 +30,11 @@ _STATES = {
 
 class StoredRuns(BaseBackend):  # type: ignore[misc]
     @functools.cached_property
-    def _cluster(self) -> Cluster:
-        return Cluster(self.app.fleet_url)
+    def _runs(self) -> RunReader:
+        return RunReader(Link(self.app.fleet_url, patience=60))
 
     def _get_task_meta_for(self, task_id: str) -> dict[str, Any]:
-        if not (found := self._cluster.nodes([task_id])):
+        if not (found := wait_for(self._runs.nodes([task_id]))):
             return {"task_id": task_id, "status": states.PENDING, "result": None}
         (node,) = found
         return {
@@ -50,15 +52,15 @@ class StoredRuns(BaseBackend):  # type: ignore[misc]
     def _result(self, run_id: str, status: RunStatus) -> Any:
         answer = error = str(status)
         if self.app.fleet_answers:
-            state = self._cluster.load(run_id)
+            state = self._runs.load(run_id)
             answer, error = state.answer, state.error or error
         if _STATES[status] == states.SUCCESS:
             return answer
         return RunFailed(error) if status == RunStatus.FAILED else TaskRevokedError(error)
 
     def _restore_group(self, group_id: str) -> dict[str, Any] | None:
-        parents = self._cluster.nodes([group_id.rpartition("-")[0]])  # a group is named for its parent and turn
-        children = self._cluster.nodes([id for parent in parents for id in parent.children])
+        parents = wait_for(self._runs.nodes([group_id.rpartition("-")[0]]))  # a group is named for its parent and turn
+        children = wait_for(self._runs.nodes([id for parent in parents for id in parent.children]))
         header = [self.app.AsyncResult(child.id) for child in children if child.group == group_id]
         return {"result": self.app.GroupResult(group_id, header)} if header else None
 

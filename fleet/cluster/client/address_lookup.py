@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from fleet.cluster.client.progress import WorkerInfo
 from fleet.engine.addresses import App, another_agent, is_same, unknown_agent
 from fleet.engine.definition import Definition
+from fleet.stores.redis.workers import WorkerInfo
 
 
 class _Sighting(NamedTuple):

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.metadata
 import os
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
-
-from redis import ResponseError
+from typing import Literal, NamedTuple
 
 from fleet.cluster.client.cluster import Cluster
-from fleet.cluster.client.progress import JobStatus
 from fleet.event_loop import wait_for
+from fleet.stores.redis.snapshots import JobStatus
 from fleet.telemetry import collector, otlp, trace_settings
 
 _PROVIDER_SECONDS = 10
@@ -26,18 +23,9 @@ class Finding(NamedTuple):
     message: str
 
 
-async def _settings(cluster: Cluster) -> dict[str, Any]:
-    client = cluster.store.link.client
-    found: dict[str, Any] = {}
-    for ask in (client.info, lambda: client.config_get("appendfsync")):
-        with contextlib.suppress(ResponseError):  # ACLs often deny INFO, and managed services turn CONFIG off
-            found |= await ask()
-    return found
-
-
 def check_redis(cluster: Cluster) -> Iterator[Finding]:
     cluster.workers()  # raises with the cause if Redis is away, too old or refuses the script
-    info = wait_for(_settings(cluster))
+    info = wait_for(cluster.store.link.server_info())
     used, most = info.get("used_memory", 0), info.get("maxmemory", 0)
     yield Finding("redis", "ok", f"version {info.get('redis_version', 'unknown')} at {cluster.store.link.url}")
     if "redis_version" not in info:

@@ -15,20 +15,20 @@ from fleet.stores.redis.store import RedisStore
 _SLOTS = 1000
 
 
-async def wind_down(url: str, job_id: str) -> None:
+async def finalize_cancelled(url: str, job_id: str) -> None:
     """Runs that a live worker holds are left to it."""
     name = new_id()
     store = RedisStore(Link(url, name), message_for)
     runner = Runner(store, _SLOTS, app=App(ModuleType("none")))
     try:
         # A run may wait in memory for children whose messages come later, so rounds overlap.
-        await store.link.call("recall", job_id)  # what this takes from dead workers is sent only as it returns
-        while (ids := await store.link.call("recall", job_id)) or runner.tasks:
+        await store.workers.recall(job_id)  # what this takes from dead workers is sent only as it returns
+        while (ids := await store.workers.recall(job_id)) or runner.tasks:
             for id in ids:
-                runner.spawn(runner.advance(id.decode()))
+                runner.spawn(runner.advance(id))
             done, _ = await asyncio.wait(runner.tasks, timeout=0.1)
             await asyncio.gather(*done)
             runner.finished_elsewhere(None)
-        await store.link.call("retire", name, False)
+        await store.workers.retire(name)
     finally:
         await store.link.close()

@@ -8,10 +8,11 @@ import os
 import time
 from collections.abc import AsyncIterable, Iterable, Mapping
 
-from fleet.cluster.client.intake import admit_items, pack_item
 from fleet.cluster.client.submission import when_there_is_room
-from fleet.core import codec
+from fleet.cluster.intake import admit_items, pack_item
 from fleet.core.errors import FleetError
+from fleet.stores.redis.jobs import Intake
+from fleet.stores.redis.snapshots import Inputs, Progress
 from fleet.stores.redis.store import RedisStore
 
 _CHUNK_ITEMS, _CHUNK_BYTES, _CHUNK_SECONDS = 1000, 2**18, 0.2
@@ -36,20 +37,16 @@ def check_prompts(prompts: object) -> None:
 class InputUpload:
     """For a job that has inputs already, it checks that these begin with the same ones, and adds the rest."""
 
-    def __init__(self, store: RedisStore, job_id: str) -> None:
-        self.closed = False  # the job was cancelled, so the rest need not be read
-        self._store, self._job_id = store, job_id
+    def __init__(self, store: RedisStore, job: Progress) -> None:
+        self._closed = False  # the job was cancelled, so the rest need not be read
+        self._store, self._job_id = store, job.spec.id
         self._chunk: list[bytes] = []
         self._sent = self._bytes = 0
         self._sent_at = time.monotonic()
         self._digest = hashlib.blake2b(digest_size=12)
-
-    async def open(self) -> None:
-        ((packed, _, _),) = await self._store.link.call("jobs", [self._job_id])
-        job = codec.unpack(packed)
-        self._known, self._known_digest = job.get("inputs", (0, ""))
-        self._final = job["total"] if job.get("sealed") else None
-        self._broke_off = job.get("cause", "").startswith(_BROKE_OFF)
+        self._known, self._known_digest = job.inputs
+        self._final = job.items if job.inputs_complete else None
+        self._broke_off = _BROKE_OFF in (job.message or "")
 
     def add(self, prompt: object) -> bool:
         """Whether it is time to `send`."""
@@ -64,29 +61,31 @@ class InputUpload:
         full = len(self._chunk) >= _CHUNK_ITEMS or self._bytes >= _CHUNK_BYTES
         return full or time.monotonic() - self._sent_at > _CHUNK_SECONDS
 
-    async def send(self, last: bool = False) -> None:
-        store, count = self._store, self._sent + len(self._chunk)
+    async def send(self, last: bool = False) -> bool:
+        """False once the job has been cancelled."""
+        jobs, count = self._store.jobs, self._sent + len(self._chunk)
         if count < self._known or (self._final is not None and (count > self._final or (last and count < self._final))):
             raise self._other_inputs()
-        reply = await when_there_is_room(store, "add_items", self._job_id, self._sent, self._chunk, last)
-        if reply in (b"gone", b"gap"):
+        so_far = Inputs(count, self._digest.hexdigest())
+        reply = await when_there_is_room(lambda: jobs.add_inputs(self._job_id, self._chunk, so_far, last))
+        if reply == Intake.LOST:
             raise FleetError(f"Redis has lost inputs of the job. Submit them again with id={self._job_id!r}.")
-        await store.link.call("mark_job", self._job_id, {"inputs": (count, self._digest.hexdigest())})
         if self._broke_off:
             self._broke_off = False
-            await store.link.call("resume", self._job_id, None)
+            await jobs.resume(self._job_id)
         if self._sent == self._known or last:
-            await admit_items(store, self._job_id)
-        self.closed = reply == b"closed" and self._final is None
+            await admit_items(self._store, self._job_id)
+        self._closed = reply == Intake.CLOSED and self._final is None
         self._sent, self._sent_at, self._chunk, self._bytes = count, time.monotonic(), [], 0
+        return not self._closed
 
     def _other_inputs(self) -> FleetError:
-        self.closed = True
+        self._closed = True
         return FleetError(f"The id {self._job_id!r} belongs to a batch with other inputs. Choose another id.")
 
     async def break_off(self, error: BaseException) -> None:
         """The job keeps what it has, but must neither look complete nor go on spending unseen."""
-        if not self.closed and self._final is None:
+        if not self._closed and self._final is None:
             cause = f"{_BROKE_OFF} after {self._sent:,}. Submit them again with id={self._job_id!r}."
             error.add_note(f"Job {self._job_id} is paused. {cause}")
             await self._store.pause(self._job_id, cause)

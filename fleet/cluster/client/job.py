@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.cluster.client.base import Client
 from fleet.cluster.client.waiting import until
 from fleet.core import codec
 from fleet.core.errors import FleetError, JobPaused, NotFound, RunCancelled
 from fleet.core.history import RunStatus
 from fleet.core.limits import cap
 from fleet.core.messages import Message
-from fleet.core.records import item_id
 from fleet.core.reporting import Reporter, error_of
 from fleet.core.state import State
 from fleet.core.stopped import shortfall
 from fleet.event_loop import anywhere, blocking, on_loop, wait_for
 from fleet.stores.files import FileStore
-from fleet.stores.redis.store import Damaged
+from fleet.stores.redis.reader import StoredRun
+from fleet.stores.redis.snapshots import Damaged, JobStatus, Progress
 
 if TYPE_CHECKING:
-    from fleet.cluster.client.cluster import Cluster
     from fleet.engine.approvals import Approval
 
 _PAGE = 200
@@ -45,9 +45,9 @@ class Item:
 
 
 class Job:
-    def __init__(self, cluster: Cluster, id: str, output: Any = None, reporter: Reporter | None = None) -> None:
+    def __init__(self, cluster: Client, id: str, output: Any = None, reporter: Reporter | None = None) -> None:
         self.cluster, self.id = cluster, id
-        self._link, self._output, self._reporter = cluster.store.link, output, reporter
+        self._store, self._output, self._reporter = cluster.store, output, reporter
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -55,10 +55,7 @@ class Job:
     @anywhere
     async def aprogress(self) -> Progress:
         """Counts, usage and the cause of a pause."""
-        (reply,) = await self._link.call("jobs", [self.id])
-        if not reply:
-            raise NotFound(f"There is no job {self.id!r} on this cluster. `fleet jobs` lists the ones that there are.")
-        return Progress.from_reply(reply)
+        return await self._store.jobs.get(self.id)
 
     async def astatus(self) -> JobStatus:
         return (await self.aprogress()).status
@@ -70,16 +67,15 @@ class Job:
     @anywhere
     async def apause(self, cause: str = "It was paused by hand.") -> None:
         """Let calls in flight finish, and start no more until `resume`."""
-        await self.cluster.store.pause(self.id, cause)
+        await self._store.pause(self.id, cause)
 
     @anywhere
     async def aresume(self, budget: float | None = None, *, detach: bool = False) -> None:
         """Go on after a pause. `budget` is the new cap for the whole job, not an addition to it."""
         if await self.astatus() == JobStatus.CANCELLED:
             raise FleetError(f"Job {self.id} was cancelled, which is final. Submit it again.")
-        if detach:
-            await self._link.call("mark_job", self.id, {"detached": True})
-        await self._link.call("resume", self.id, None if budget is None else cap(budget) or True)
+        await self._store.jobs.mark(self.id, detached=detach)
+        await self._store.jobs.resume(self.id, cap(budget), uncapped=budget == math.inf)
 
     @anywhere
     async def aresult(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> State:
@@ -93,7 +89,7 @@ class Job:
                 raise FleetError(f"Job {self.id} is a batch. Read it with results().")
             if not (progress.items_finished or settled):
                 return None
-            state = self._typed(await self.cluster.store.aload(self.id))
+            state = self._typed(await self._store.aload(self.id))
             if error := error_of(state):
                 raise error
             if state.status.finished:
@@ -103,7 +99,7 @@ class Job:
             raise RunCancelled(f"{state.name} was cancelled: {progress.message}", state)
 
         async with self._watched(reporter):
-            return await until(self, look, timeout)
+            return await until(self.cluster, self.id, look, timeout)
 
     @anywhere
     async def await_end(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> Progress:
@@ -115,20 +111,20 @@ class Job:
             return progress if progress.ended or settled else None
 
         async with self._watched(reporter):
-            return await until(self, look, timeout)
+            return await until(self.cluster, self.id, look, timeout)
 
     @anywhere
     async def aarchive(self, folder: str | os.PathLike[str]) -> int:
         """Move a batch's finished items to files, even while it runs, and count their runs. `results` reads on."""
         from fleet.cluster.client.prune import Archiver
 
-        return await Archiver(self.cluster, self.id, folder).move_finished()
+        return await Archiver(self._store, self.id, folder).move_finished()
 
     @anywhere
     async def aload(self, id: str) -> State:
         """The State of any of this job's runs, from the cluster or from the job's archive."""
         try:
-            state = await self.cluster.store.aload(id)
+            state = await self._store.aload(id)
         except NotFound:
             if not (archive := (await self.aprogress()).archive):
                 raise
@@ -178,12 +174,12 @@ class Job:
                 raise self._paused(progress)
             return None
 
-        return await until(self, look, timeout)
+        return await until(self.cluster, self.id, look, timeout)
 
     async def _items(self, progress: Progress, first: int, as_they_stand: bool) -> list[Item]:
         started = range(first, min(first + _PAGE, progress.items_started))
         if not started and as_they_stand:
-            inputs = await self._link.call("peek_items", self.id, first, _PAGE)
+            inputs = await self._store.jobs.inputs(self.id, first, _PAGE)
             if not inputs and first < progress.items:  # it has started since
                 return await self._items(await self.aprogress(), first, as_they_stand)
             cancelled = progress.status == JobStatus.CANCELLED
@@ -192,13 +188,13 @@ class Job:
                 Item(first + i, codec.unpack(packed)[0], False, None, error, None, RunStatus(status))
                 for i, packed in enumerate(inputs)
             ]
-        ids = [item_id(self.id, index) if progress.spec.batch else self.id for index in started]
-        loaded = await self._link.call("load", ids, not as_they_stand)
+        ids = [progress.root_id(index) for index in started]
+        loaded = await self._store.page(ids, while_finished=not as_they_stand)
         return [await self._item(*each) for each in zip(started, ids, loaded, strict=False)]
 
-    async def _item(self, index: int, id: str, contents: list[Any] | None) -> Item:
+    async def _item(self, index: int, id: str, stored: StoredRun | None) -> Item:
         try:
-            state = self._typed(self.cluster.store.state_from(contents) if contents else await self.aload(id))
+            state = self._typed(stored.state() if stored else await self.aload(id))
         except Damaged as damage:
             return Item(index, "", False, None, str(damage), None, RunStatus.FAILED)
         error = (state.error or shortfall(state.name, state.stop)) if state.stop else None
@@ -210,7 +206,7 @@ class Job:
             return contextlib.nullcontext()
         from fleet.cluster.client.watch import watching
 
-        return watching(self, reporter)
+        return watching(self._store, self.id, reporter)
 
     def _typed(self, state: State) -> State:
         state.output = self._output

@@ -13,16 +13,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.cluster.client.base import Client
+from fleet.cluster.client.waiting import until
 from fleet.core.errors import FleetError
-from fleet.core.records import item_id
 from fleet.core.state import State
 from fleet.stores.files import FileStore
-
-if TYPE_CHECKING:
-    from fleet.cluster.client.cluster import Cluster
+from fleet.stores.redis.snapshots import JobStatus, Progress
+from fleet.stores.redis.store import RedisStore
 
 Folder = str | os.PathLike[str]
 
@@ -39,8 +37,8 @@ class Pruned:
 class Archiver:
     """Moves one job's finished trees to `folder`, or to the job's earlier archive. With neither, they are deleted."""
 
-    def __init__(self, cluster: Cluster, job_id: str, folder: Folder | None) -> None:
-        self._cluster, self._store, self._job_id = cluster, cluster.store, job_id
+    def __init__(self, store: RedisStore, job_id: str, folder: Folder | None) -> None:
+        self._store, self._job_id = store, job_id
         self._files = None if folder is None else FileStore(Path(folder).expanduser().resolve())
         self._seen = 0  # items
         self._unfinished: list[str] = []
@@ -52,7 +50,7 @@ class Archiver:
 
     async def move_finished(self) -> int:
         """How many runs left Redis. It can be called again and again, and looks at no item twice once it has gone."""
-        job = await (await self._cluster.ajob(self._job_id)).aprogress()
+        job = await self._store.jobs.get(self._job_id)
         if not job.spec.batch:
             raise FleetError(f"Job {job.spec.id} is no batch. When it has finished, use cluster.prune(archive=...).")
         return await self.move(job)
@@ -60,7 +58,7 @@ class Archiver:
     async def move(self, job: Progress) -> int:
         files = _archive_for(job, self._files)
         started = range(self._seen, job.items_started)
-        roots = self._unfinished + [item_id(self._job_id, i) if job.spec.batch else self._job_id for i in started]
+        roots = self._unfinished + list(map(job.root_id, started))
         moved, unfinished = 0, []
         for first in range(0, len(roots), _TREES_AT_ONCE):
             page = roots[first : first + _TREES_AT_ONCE]
@@ -69,8 +67,8 @@ class Archiver:
             ids = [id for tree in trees.values() for id in reversed(tree)]
             if files and ids:
                 await self._copy(ids, files, job)
-                await self._store.link.call("mark_job", self._job_id, {"archive": str(files.path)})
-            await self._store.each("forget_runs", ids)
+                await self._store.jobs.mark(self._job_id, archive=str(files.path))
+            await self._store.jobs.forget_runs(ids)
             moved += len(ids)
         self._seen, self._unfinished = job.items_started, unfinished
         return moved
@@ -85,14 +83,13 @@ class Archiver:
         trees: dict[str, list[str]] = {root: [] for root in roots}
         level = {root: root for root in roots}
         while level:
-            replies, below = await self._store.each("at_rest", list(level)), {}
-            for (id, root), children in zip(level.items(), replies, strict=True):
-                if children is False:
-                    trees.pop(root, None)
-                elif children is not True and root in trees:
-                    trees[root].append(id)
-                    below.update({child.decode(): root for child in children})
-            level = below
+            nodes = await self._store.nodes(list(level))
+            for node in nodes:
+                if not node.at_rest:
+                    trees.pop(level[node.id], None)
+                elif level[node.id] in trees:
+                    trees[level[node.id]].append(node.id)
+            level = {child: level[node.id] for node in nodes if level[node.id] in trees for child in node.children}
         return trees
 
 
@@ -119,9 +116,9 @@ def _save(files: FileStore, states: Sequence[State], job: Progress) -> None:
         ) from None
 
 
-async def prunable(cluster: Cluster, ids: Sequence[str] | None, archiving: bool, older_than: float) -> list[Progress]:
+async def prunable(cluster: Client, ids: Sequence[str] | None, archiving: bool, older_than: float) -> list[Progress]:
     """Jobs that ended `older_than` seconds ago or are ending after a cancel and, when archiving, running batches."""
-    named = [await (await cluster.ajob(id)).aprogress() for id in dict.fromkeys(ids or ())]
+    named = [await cluster.store.jobs.get(id) for id in dict.fromkeys(ids or ())]
     jobs = await cluster.ajobs() if ids is None else named
     chosen = []
     for job in jobs:
@@ -136,19 +133,21 @@ async def prunable(cluster: Cluster, ids: Sequence[str] | None, archiving: bool,
     return chosen
 
 
-async def _ended(cluster: Cluster, job: Progress) -> Progress:
+async def _ended(cluster: Client, job: Progress) -> Progress:
     """A cancelled job ends when workers have closed its runs, and it may have none."""
     served = {queue for worker in await cluster.aworkers() for queue in worker.queues}
     if not served.issuperset(job.queues or [job.spec.queue]):
-        from fleet.cluster.client.finalize_cancelled import (
-            wind_down,  # it brings the runner, which pruning seldom needs
-        )
+        from fleet.cluster.client.finalize_cancelled import finalize_cancelled  # it brings the whole engine
 
-        await wind_down(cluster.url, job.spec.id)
-    return await (await cluster.ajob(job.spec.id)).await_end()
+        await finalize_cancelled(cluster.url, job.spec.id)
+
+    async def look(progress: Progress, settled: bool) -> Progress | None:
+        return progress if progress.ended or settled else None
+
+    return await until(cluster, job.spec.id, look)
 
 
-async def prune(cluster: Cluster, ids: Sequence[str] | None, archive: Folder | None, older_than: float) -> Pruned:
+async def prune(cluster: Client, ids: Sequence[str] | None, archive: Folder | None, older_than: float) -> Pruned:
     if isinstance(ids, str):
         ids = [ids]
     if not older_than >= 0:
@@ -159,9 +158,8 @@ async def prune(cluster: Cluster, ids: Sequence[str] | None, archive: Folder | N
             job = await _ended(cluster, job)
             if older_than or job.ended is None:
                 continue
-        archiver = Archiver(cluster, job.spec.id, archive)
+        archiver = Archiver(cluster.store, job.spec.id, archive)
         pruned.runs += await archiver.move(job)
-        if job.ended is not None and archiver.done and await cluster.store.link.call("forget_job", job.spec.id):
-            await cluster.store.link.call("forget_runs", [job.spec.id])  # a batch's own span may still be owed
+        if job.ended is not None and archiver.done and await cluster.store.jobs.forget(job.spec.id):
             pruned.jobs.append(job.spec.id)
     return pruned

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import numbers
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
+from collections.abc import Awaitable, Callable
+from typing import TypedDict, Unpack, cast
 
 from fleet.cluster.client.address_lookup import root_step
-from fleet.cluster.client.intake import root_of
-from fleet.cluster.client.progress import MEMORY_NOTICE
+from fleet.cluster.client.base import Client
+from fleet.cluster.intake import root_of
 from fleet.core import codec
 from fleet.core.errors import FleetError
 from fleet.core.history import now
@@ -21,11 +22,10 @@ from fleet.core.state import State
 from fleet.engine.definition import Definition, checked_limits
 from fleet.notifications.registry import checked_origin
 from fleet.stores.base import Child
+from fleet.stores.redis.jobs import Intake
+from fleet.stores.redis.snapshots import MEMORY_NOTICE
 from fleet.stores.redis.store import RedisStore
 from fleet.telemetry.tracing import Origin
-
-if TYPE_CHECKING:
-    from fleet.cluster.client.cluster import Cluster
 
 log = logging.getLogger("fleet")
 
@@ -46,7 +46,9 @@ class JobOptions(TypedDict, total=False):
 
 
 async def job_spec(
-    cluster: Cluster,
+    cluster: Client,
+    own_queue: str | None,
+    app: str,
     agent: Definition | str,
     limits: Limits | None,
     batch: bool,
@@ -68,14 +70,14 @@ async def job_spec(
     if (deadline := options.get("economy_deadline")) is not None and not deadline > 0:
         raise ValueError(f"economy_deadline must be a number of seconds above zero, not {deadline}.")
     checked_limits(limits)
-    workers = [worker for worker in await cluster.aworkers() if cluster.home in (None, *worker.queues)]
+    workers = [worker for worker in await cluster.aworkers() if own_queue in (None, *worker.queues)]
     step = root_step(agent, workers)
     # Each app of an embedded cluster has a queue of its own.
     homes = [q for worker in workers if step[1][0] in worker.agents for q in worker.queues if q.startswith("fleet.")]
     shared = any(DEFAULT_QUEUE in worker.queues for worker in workers)
-    home = cluster.home or (homes[0] if homes and not shared else DEFAULT_QUEUE)
+    home = own_queue or (homes[0] if homes and not shared else DEFAULT_QUEUE)
     job = JobSpec(checked_id(options["id"]) if "id" in options else new_id(), step[1][-1], [step], limits or Limits())
-    job.batch, job.created, job.home, job.queue, job.app = batch, now(), home, home, cluster.app
+    job.batch, job.created, job.home, job.queue, job.app = batch, now(), home, home, app
     job.trace_id, job.parent_span_id, job.sampled = trace
     job.priority = int(min(max(options.get("priority", 0), -_LARGEST), _LARGEST))
     job.window = int(min(options.get("window", job.window), _LARGEST))
@@ -103,18 +105,14 @@ async def make_job(store: RedisStore, job: JobSpec, start: State | None) -> None
         job.request, state = digest(start.transcript), root_of(job, start.history)
         state.spend = start.spend
         root = store.new_run(Child(state))
-        if start.setup and start.is_signed:
-            root["setup"], root["first_setup"] = start.setup.digest, start.setup.packed
-    cell = {"id": job.id, "batch": job.batch, "priority": job.priority, "window": job.window, "economy": job.economy}
-    cell |= {"queue": job.queue, "max_runs": job.limits.job_max_runs, "cap": job.limits.job_cap}
-    reply = await when_there_is_room(store, "make_job", cell, codec.pack_job(job), root)
-    if reply == b"evicts":
+    setup = start.setup if start and start.is_signed else None
+    reply = await when_there_is_room(lambda: store.jobs.make(job, root, setup))
+    if reply == Intake.EVICTS:
         raise FleetError(
             f"Redis at {store.link.url} evicts keys when it is full, which would lose work. "
             "Set its maxmemory-policy to noeviction."
         )
-    stored = codec.unpack_job(reply[0]) if isinstance(reply, list) else None
-    if reply != b"made" and not (stored and _asks(stored) == _asks(job)):
+    if reply != Intake.STORED and not (isinstance(reply, JobSpec) and _asks(reply) == _asks(job)):
         raise FleetError(f"The id {job.id!r} belongs to other work on this cluster. Choose another, or prune that job.")
 
 
@@ -123,9 +121,9 @@ def _asks(job: JobSpec) -> object:
     return path, None if isinstance(arguments, list) else arguments, job.batch, job.request  # see root_step
 
 
-async def when_there_is_room(store: RedisStore, *request: Any) -> Any:
+async def when_there_is_room(attempt: Callable[[], Awaitable[Intake | JobSpec]]) -> Intake | JobSpec:
     warned = False
-    while (reply := await store.link.call(*request)) == b"full":
+    while (reply := await attempt()) == Intake.FULL:
         if not warned:
             log.warning("%s Waiting.", MEMORY_NOTICE)
         warned = True

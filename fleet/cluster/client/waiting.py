@@ -7,14 +7,12 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from fleet.cluster.client.progress import JobStatus, Progress
+from fleet.cluster.client.base import Client
 from fleet.core.errors import NoWorker
 from fleet.stores.base import Unreachable
-
-if TYPE_CHECKING:
-    from fleet.cluster.client.job import Job
+from fleet.stores.redis.snapshots import JobStatus, Progress
 
 log = logging.getLogger("fleet")
 T = TypeVar("T")
@@ -23,42 +21,37 @@ _ONE_LOOK_SECONDS = 2  # even with a timeout of 0, a finished job is read
 _SETTLE_SECONDS = 5  # given to runs at work after a pause or a cancel, so that the figures are final
 
 
-async def until(job: Job, look: Callable[[Progress, bool], Awaitable[T | None]], timeout: float | None) -> T:
+async def until(
+    cluster: Client, job_id: str, look: Callable[[Progress, bool], Awaitable[T | None]], timeout: float | None = None
+) -> T:
     """Call `look` whenever the job may have changed. It is told whether a pause or a cancel has settled."""
-    link = job.cluster.store.link
-    news, vigil = asyncio.Event(), _Vigil(job)
-
-    def hear(_: bytes | None) -> None:
-        news.set()
-
-    await link.subscribe(f"job:{job.id}", hear)
+    jobs, news, waiter = cluster.store.jobs, asyncio.Event(), _Waiter(cluster)
     try:
-        async with asyncio.timeout(None if timeout is None else max(timeout, _ONE_LOOK_SECONDS)) as deadline:
+        first_look = asyncio.timeout(None if timeout is None else max(timeout, _ONE_LOOK_SECONDS))
+        async with jobs.on_change(job_id, lambda _: news.set()), first_look as deadline:
             while True:
                 news.clear()
                 halted = False
-                with contextlib.suppress(Unreachable):  # the link has said so, and the job may outlast it
-                    progress = await job.aprogress()
+                with contextlib.suppress(Unreachable):  # it has been logged, and the job may outlast it
+                    progress = await jobs.get(job_id)
                     halted = progress.status in (JobStatus.PAUSED, JobStatus.CANCELLED)
-                    if (found := await look(progress, vigil.has_settled(progress))) is not None:
+                    if (found := await look(progress, waiter.has_settled(progress))) is not None:
                         return found
-                    await vigil.look_around(progress)
+                    await waiter.explain_delay(progress)
                 if timeout is not None:
-                    deadline.reschedule(asyncio.get_running_loop().time() + timeout - vigil.age)
+                    deadline.reschedule(asyncio.get_running_loop().time() + timeout - waiter.age)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(0.1 if halted else 1):  # 3.11's wait_for can swallow a cancellation
                         await news.wait()
     except TimeoutError:
-        raise TimeoutError(f"Job {job.id} has not finished in time. It goes on, and can be awaited again.") from None
-    finally:
-        await link.unsubscribe(f"job:{job.id}", hear)
+        raise TimeoutError(f"Job {job_id} has not finished in time. It goes on, and can be awaited again.") from None
 
 
-class _Vigil:
+class _Waiter:
     """What someone who waits for a job notices over time."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, cluster: Client) -> None:
+        self._cluster = cluster
         self._began = self._served = self._checked = time.monotonic()
         self._halted: float | None = None
         self._said: str | None = None
@@ -78,9 +71,9 @@ class _Vigil:
             return False  # leaving now could stop an embedded cluster, and lose replies that are paid for
         return not busy or time.monotonic() - self._halted > _SETTLE_SECONDS
 
-    async def look_around(self, progress: Progress) -> None:
+    async def explain_delay(self, progress: Progress) -> None:
         """A job that has never started is not waited for without a worker. One that has may be between workers."""
-        now, cluster = time.monotonic(), self._job.cluster
+        now, cluster, id = time.monotonic(), self._cluster, progress.spec.id
         if now - self._checked < 1:
             return
         self._checked = now
@@ -96,13 +89,13 @@ class _Vigil:
         elif now - self._served > cluster.worker_wait:
             queue = min(unserved)
             notice = (
-                f"No live worker serves the queue {queue!r} at {cluster.store.link.url}, so job {self._job.id} waits. "
+                f"No live worker serves the queue {queue!r} at {cluster.store.link.url}, so job {id} waits. "
                 f"Start one with `fleet worker APP --queues {queue}`."
             )
             if progress.status == JobStatus.QUEUED:
                 raise NoWorker(notice)
-        if not (notice or progress.runs_working or progress.runs_queued) and await self._job.aapprovals():
-            notice = f"Job {self._job.id} waits for approvals. `fleet approvals` lists them."
+        if not (notice or progress.runs_working or progress.runs_queued) and await cluster.aapprovals(id):
+            notice = f"Job {id} waits for approvals. `fleet approvals` lists them."
         if notice and notice != self._said:
             log.warning("%s", notice)
         self._said = notice

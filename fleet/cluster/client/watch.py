@@ -14,17 +14,15 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fleet.core import codec
 from fleet.core.history import SILENT, Delegation, Entry, InputMessage, Note, Reply, RunStatus, Stop, ToolResult
-from fleet.core.records import item_id, new_id
+from fleet.core.records import new_id
 from fleet.core.reporting import Reporter, narrate
 from fleet.core.state import ENDING, State
 from fleet.stores.base import Unreachable
-
-if TYPE_CHECKING:
-    from fleet.cluster.client.job import Job
+from fleet.stores.redis.store import RedisStore
 
 log = logging.getLogger("fleet")
 
@@ -34,24 +32,22 @@ _ECHO_SECONDS = 5
 
 
 @contextlib.asynccontextmanager
-async def watching(job: Job, reporter: Reporter) -> AsyncIterator[None]:
+async def watching(store: RedisStore, job_id: str, reporter: Reporter) -> AsyncIterator[None]:
     """While this lasts, `reporter` gets the job's events from its beginning, one at a time, in a thread."""
     if not isinstance(reporter, Reporter):
         raise TypeError(f"reporter must be an instance of a Reporter subclass, such as Terminal(), not {reporter!r}.")
-    watch, link = _Watch(job, reporter), job.cluster.store.link
-    await link.subscribe(f"feed:{job.id}", watch.hear)
-    following, renewing = asyncio.create_task(watch.follow()), asyncio.create_task(watch.renew())
-    try:
+    watch = _Watch(store, job_id, reporter)
+    async with store.jobs.on_event(job_id, watch.hear):
+        following, renewing = asyncio.create_task(watch.follow()), asyncio.create_task(watch.renew())
         try:
             yield
+            await watch.finish(following)
         except Exception:
             await watch.finish(following)
             raise
-        await watch.finish(following)
-    finally:
-        following.cancel()
-        renewing.cancel()
-        await link.unsubscribe(f"feed:{job.id}", watch.hear)
+        finally:
+            following.cancel()
+            renewing.cancel()
 
 
 @dataclass
@@ -67,13 +63,13 @@ class _Followed:
 
 
 class _Watch:
-    def __init__(self, job: Job, reporter: Reporter) -> None:
-        self._job, self._reporter, self._store = job, reporter, job.cluster.store
+    def __init__(self, store: RedisStore, job_id: str, reporter: Reporter) -> None:
+        self._job_id, self._reporter, self._store = job_id, reporter, store
         self._open: dict[str, _Followed] = {}
         self._changed: dict[str, None] = {}
         self._early_text: dict[str, deque[tuple[int, str]]] = {}  # of runs whose parent has not been read yet
         self._roots = 0
-        self._missed = True  # signals may have been
+        self._missed = True  # signals may have been missed
         self._closing = False
         self._news = asyncio.Event()
         self._echo, self._echoed = b"", asyncio.Event()
@@ -98,7 +94,7 @@ class _Watch:
         renewed = 0.0
         while True:
             with contextlib.suppress(Unreachable):
-                await self._store.link.call("mark_job", self._job.id, {"watched_until": WATCHED_SECONDS * 1000})
+                await self._store.jobs.watch(self._job_id, WATCHED_SECONDS)
                 self._missed |= time.monotonic() - renewed > WATCHED_SECONDS - 0.5
                 renewed = time.monotonic()
                 self._news.set()
@@ -119,7 +115,7 @@ class _Watch:
             self._missed, self._changed = False, {}
             try:
                 await self._catch_up(list(self._open) if missed or last else list(changed))
-                if missed or last or any(id.startswith(f"{self._job.id}.") and id not in self._open for id in changed):
+                if missed or last or any(id.startswith(f"{self._job_id}.") and id not in self._open for id in changed):
                     await self._find_roots()
             except Unreachable:
                 self._missed = True
@@ -127,10 +123,10 @@ class _Watch:
                 self._early_text.pop(id, None)
 
     async def _find_roots(self) -> None:
-        progress = await self._job.aprogress()
+        progress = await self._store.jobs.get(self._job_id)
         while self._roots < progress.items_started:
             page = range(self._roots, min(self._roots + _PAGE, progress.items_started))
-            ids = [item_id(self._job.id, index) if progress.spec.batch else self._job.id for index in page]
+            ids = [progress.root_id(index) for index in page]
             self._roots = page.stop
             self._expect(ids)
             await self._catch_up(ids)
@@ -157,7 +153,7 @@ class _Watch:
         """Text comes by another connection than a stored reply, which may overtake it. A signal of our own cannot."""
         self._echo = codec.pack([new_id()])
         self._echoed.clear()
-        await self._store.link.call("signal", f"feed:{self._job.id}", self._echo)
+        await self._store.jobs.echo(self._job_id, self._echo)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ECHO_SECONDS):
                 await self._echoed.wait()
@@ -165,20 +161,19 @@ class _Watch:
     async def _read(self, id: str) -> None:
         run = self._open[id]
         if run.state:
-            chunks = await self._store.link.call("tail", id, run.chunks)
-            entries = [entry for chunk in chunks for entry in codec.unpack_entries(chunk)]
+            entries, chunks = await self._store.tail(id, run.chunks)
             if any(isinstance(entry, Stop) for entry in entries) and (final := (await self._store.states([id]))[0]):
                 run.state.spend, run.state.presumed = final.spend, final.presumed
-            run.chunks += len(chunks)
+            run.chunks = chunks
             run.unread += entries
             return
-        (contents,) = await self._store.link.call("load", [id])
-        stored = self._store.state_from(contents) if contents else None
-        if stored is None:
+        (contents,) = await self._store.page([id])
+        stored = contents.state(self._store) if contents else None
+        if not (contents and stored):
             del self._open[id]
-        elif stored.status.finished or (stored.setup and stored.status != RunStatus.QUEUED) or len(contents[0]) > 2:
-            given = len(codec.unpack(contents[0][1]))  # the first chunk is what it was started with
-            run.unread, run.chunks = deque(stored.history[given:]), len(contents[0]) - 1
+        elif stored.status.finished or (stored.setup and stored.status != RunStatus.QUEUED) or len(contents.log) > 2:
+            given = len(codec.unpack(contents.log[1]))  # the first chunk is what it was started with
+            run.unread, run.chunks = deque(stored.history[given:]), len(contents.log) - 1
             if any(isinstance(entry, Note) and entry.key == SILENT for entry in run.unread):
                 del self._open[id]
                 return

@@ -17,13 +17,16 @@ import threading
 import time
 from typing import Any
 
-from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.celery.messages import message_for
 from fleet.cluster.embedded.launcher import CLIENTS_LOCK, DRAINING, READY, STAYING
 from fleet.cluster.embedded.server import Server, is_locked
 from fleet.core.errors import FleetError
 from fleet.core.records import new_id
 from fleet.event_loop import wait_for
 from fleet.notifications.outbox import unsent
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.store import RedisStore
+from fleet.stores.redis.workers import WorkerInfo
 
 _OWNER_WAITS_SECONDS = 2  # for calls in flight, which then finish without it
 _LONGEST_DRAIN_SECONDS = 630  # a worker's grace period, and time to hand its runs back
@@ -42,7 +45,7 @@ class Supervisor:
         self._server = Server(directory)
         for _ in range(count):
             self._start_worker()
-        self._cluster = Cluster(self._server.url)
+        self._store = RedisStore(Link(self._server.url, patience=60), message_for)
 
     def _start_worker(self) -> None:
         id = new_id()
@@ -77,7 +80,7 @@ class Supervisor:
         self._told_to_stop = True
 
     def _wait_until_ready(self) -> None:
-        while not self._workers.keys() <= {worker.id for worker in self._cluster.workers()}:
+        while not self._workers.keys() <= {worker.id for worker in self._live()}:
             died = any(process.poll() is not None for process in self._workers.values())
             if readable := select.select([self._errors[0], sys.stdin], [], [], 0.02)[0]:
                 said = os.read(self._errors[0], 65536) if self._errors[0] in readable else b""
@@ -100,30 +103,29 @@ class Supervisor:
             if process.poll() is not None:
                 del self._workers[id]
                 with contextlib.suppress(FleetError):  # then its lease runs out instead
-                    wait_for(self._retire(id))
+                    wait_for(self._store.workers.retire(id, crashed=True))
                 self._start_worker()
         if select.select([self._errors[0]], [], [], 0)[0]:  # the app no longer loads; the log says why
             os.read(self._errors[0], 65536)
             time.sleep(2)
 
-    async def _retire(self, worker_id: str) -> None:
-        """It is known to be dead, so its runs need not wait for its lease to end."""
-        await self._cluster.store.link.call("retire", worker_id, True)
+    def _live(self) -> list[WorkerInfo]:
+        return wait_for(self._store.workers.live())
 
     def _has_work(self) -> bool:
         watched = is_locked(self._server.directory / CLIENTS_LOCK)
-        if watched and any(self._home in w.queues and w.id not in self._workers for w in self._cluster.workers()):
+        if watched and any(self._home in w.queues and w.id not in self._workers for w in self._live()):
             watched = False  # whoever is there has workers of their own
-        jobs = [job for job in self._cluster.jobs(only_open=True) if job.spec.home == self._home]
+        jobs = [job for job in wait_for(self._store.jobs.find(only_open=True)) if job.spec.home == self._home]
         going = [job for job in jobs if job.status != "paused" and (job.runs_open or job.items > job.items_started)]
         if any(watched or job.detached or job.runs_in_background for job in going):
             return True
         # Looked at last, since a result to deliver is stored with the commit that ends its run.
-        return bool(wait_for(unsent(self._cluster.store, self._home)))
+        return bool(wait_for(unsent(self._store, self._home)))
 
     def _holds_runs(self) -> bool:
         with contextlib.suppress(FleetError):
-            return any(worker.runs for worker in self._cluster.workers() if worker.id in self._workers)
+            return any(worker.runs for worker in self._live() if worker.id in self._workers)
         return True
 
     def _stop(self) -> None:
@@ -143,7 +145,7 @@ class Supervisor:
             time.sleep(0.02)
         self._leaving.set()
         self._minder.join()
-        self._cluster.close()
+        wait_for(self._store.link.close())
         self._server.leave()
 
 

@@ -67,11 +67,12 @@ def _renew_if_busy(pid: int, worker_id: str, lease_seconds: float, cpu_seconds: 
         from fleet.core.errors import FleetError
         from fleet.event_loop import wait_for
         from fleet.stores.redis.connection import Link
+        from fleet.stores.redis.workers import Workers
 
         async def renew() -> None:
             link = Link(os.environ["FLEET_URL"], worker_id, patience=0)
             try:
-                await link.call("renew", int(lease_seconds * 1000))
+                await Workers(link).renew(int(lease_seconds * 1000))
             finally:
                 await link.close()
 

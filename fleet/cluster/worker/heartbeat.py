@@ -16,12 +16,11 @@ from fleet.cluster.celery.messages import message_for
 from fleet.cluster.celery.transport import leave_old_master
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.backup_heartbeat import BackupHeartbeat
-from fleet.core import codec
 from fleet.core.errors import NotFound
 from fleet.engine.finalize import overdue
 from fleet.stores.base import CancelRequest
 from fleet.stores.redis.connection import Link
-from fleet.stores.redis.store import RedisStore, unpack_halt
+from fleet.stores.redis.store import RedisStore
 
 if TYPE_CHECKING:
     from fleet.cluster.worker.worker import Worker
@@ -45,15 +44,13 @@ class Heartbeat:
         self._beating: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        link = self.store.link
-        await link.subscribe("halts", self._on_halt)
-        await link.subscribe(f"worker:{self._worker.id}", self._on_finished)
+        await self.store.workers.listen(self._on_halt, self._on_finished)
         await self._beat()
         self._beating = asyncio.create_task(vital.task("the heartbeat", self._keep_beating()))
 
     async def stop(self) -> None:
         self._stopped = True
-        await self.store.link.call("retire", self._worker.id, False)
+        await self.store.workers.retire(self._worker.id)
 
     def revoke(self, run_id: str) -> None:
         asyncio.run_coroutine_threadsafe(self._halt(CancelRequest(run_id, "it was revoked")), self.loop)
@@ -62,20 +59,17 @@ class Heartbeat:
         with contextlib.suppress(NotFound):
             await self.store.halt(halt)
 
-    def _on_halt(self, packed: bytes | None) -> None:
+    def _on_halt(self, halt: CancelRequest | None) -> None:
         worker = self._worker
-        if packed is None:
+        if halt is None:
             worker.soon(worker.recheck_halts)
             return
-        halt = unpack_halt(packed)
         # The loop may be far behind. This much is seen at once, by the check before each request.
         worker.runner.forewarn(halt)
         worker.loop.call_soon_threadsafe(worker.runner.interrupt, halt)
 
-    def _on_finished(self, run_id: bytes | None) -> None:
-        self._worker.loop.call_soon_threadsafe(
-            self._worker.runner.finished_elsewhere, run_id.decode() if run_id else None
-        )
+    def _on_finished(self, run_id: str | None) -> None:
+        self._worker.loop.call_soon_threadsafe(self._worker.runner.finished_elsewhere, run_id)
 
     async def _keep_beating(self) -> None:
         beats, period = 0, min(self._worker.lease / 8, 1.0)
@@ -93,18 +87,18 @@ class Heartbeat:
 
     async def _beat(self) -> None:
         worker = self._worker
-        report = codec.unpack(await self.store.link.call("beat", worker.info, self.store.lease_ms))
+        report = await self.store.workers.beat(worker.info, self.store.lease_ms)
         self.last_beat = time.monotonic()
         self._backup.report_beat()
-        self.counts.update(recovered=report["recovered"], resent=report["resent"])
-        if report["recovered"] or report["resent"]:
-            log.warning("Took back %(recovered)d runs from lost workers and sent %(resent)d messages again.", report)
-        if report["errors"]:
-            log.error("The sweep passed over something in Redis that is damaged: %s", report["errors"][0])
-        for job_id in report["hungry"]:
+        self.counts.update(recovered=report.recovered, resent=report.resent)
+        if report.recovered or report.resent:
+            log.warning("Took back %d runs from lost workers and sent %d messages again.", *report[:2])
+        if report.errors:
+            log.error("The sweep passed over something in Redis that is damaged: %s", report.errors[0])
+        for job_id in report.wanting_items:
             worker.loop.call_soon_threadsafe(worker.feed, job_id)
-        if report["owed"] and worker.spans:
-            worker.spans.owe(report["owed"])
-        elif report["owed"]:
-            await self.store.link.call("spans_sent", report["owed"])
-        await asyncio.gather(*(self.store.time_out(overdue(run_id)) for run_id in report["overdue"]))
+        if report.unexported and worker.spans:
+            worker.spans.owe(report.unexported)
+        elif report.unexported:
+            await self.store.workers.exported(report.unexported)
+        await asyncio.gather(*(self.store.time_out(overdue(run_id)) for run_id in report.overdue))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections import Counter as Tallies
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,16 +10,16 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from redis import RedisError, ResponseError
 
-from fleet.cluster.client.cluster import Cluster
-from fleet.cluster.client.progress import JobStatus, Progress
 from fleet.cluster.worker.worker import Worker
 from fleet.core.errors import FleetError
 from fleet.core.history import Charge, Reply, ToolResult
 from fleet.core.usage import NANOS_PER_DOLLAR, Tally
 from fleet.engine.run import Run
 from fleet.event_loop import wait_for
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.jobs import Jobs
+from fleet.stores.redis.snapshots import JobStatus, Progress
 from fleet.telemetry.waits import waits_of
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
@@ -33,7 +32,7 @@ class Metrics(Collector):
     """An observer of runs. It counts a run's steps when the run leaves the worker."""
 
     def __init__(self, worker: Worker, loop_lag: Callable[[], float]) -> None:
-        self._worker, self._loop_lag, self._cluster = worker, loop_lag, Cluster(worker.url)
+        self._worker, self._loop_lag, self._link = worker, loop_lag, Link(worker.url, patience=_REDIS_SECONDS)
         self._names: set[str] = set()
         self._registry = registry = CollectorRegistry()
         registry.register(self)
@@ -103,7 +102,7 @@ class Metrics(Collector):
         recoveries.add_metric(["run"], worker.heartbeat.counts["recovered"])
         recoveries.add_metric(["message"], worker.heartbeat.counts["resent"])
         yield recoveries
-        found = wait_for(self._ask_redis()) if self._cluster.store.link.down_since is None else None
+        found = wait_for(self._ask_redis()) if self._worker.heartbeat.store.link.down_since is None else None
         yield GaugeMetricFamily("fleet_redis_up", "Whether this worker reaches Redis", int(found is not None))
         if found:
             yield from _of_jobs(found[0])
@@ -112,11 +111,8 @@ class Metrics(Collector):
     async def _ask_redis(self) -> tuple[list[Progress], dict[str, Any]] | None:
         try:
             async with asyncio.timeout(_REDIS_SECONDS):
-                jobs, info = await self._cluster.ajobs(only_open=True), {}
-                with contextlib.suppress(ResponseError):  # ACLs often deny it
-                    info = await self._cluster.store.link.client.info()
-                return jobs, info
-        except (FleetError, RedisError, OSError):
+                return await Jobs(self._link).find(only_open=True), await self._link.server_info()
+        except (FleetError, OSError):
             return None
 
 

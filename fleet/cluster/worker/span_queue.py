@@ -9,12 +9,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 
-from fleet.cluster.client.progress import Progress
-from fleet.core import codec
 from fleet.core.records import JobSpec
 from fleet.core.state import State
 from fleet.engine.run import Run
 from fleet.event_loop import wait_for
+from fleet.stores.redis.snapshots import Progress
 from fleet.stores.redis.store import RedisStore
 from fleet.telemetry.collector import Export
 from fleet.telemetry.sender import MOST_WAITING, Sender
@@ -74,19 +73,18 @@ class SpanQueue:
 
     async def _update_spend(self, states: list[State]) -> None:
         """A held State knows only what its subtree had spent when it was claimed."""
-        for state, node in zip(states, await self._store.each("nodes", [each.id for each in states]), strict=True):
-            if node:
-                state.spend = dict(codec.unpack(node)[0].get("spend", {}))
+        spend = {node.id: node.spend for node in await self._store.nodes([state.id for state in states])}
+        for state in states:
+            state.spend = spend.get(state.id, state.spend)
 
     async def _read(self, ids: list[str]) -> tuple[list[State], dict[str, Progress]]:
         """Whatever has been pruned since is left out."""
         states = list(filter(None, await self._store.states(ids)))
         job_ids = {state.record.job for state in states} | (set(ids) - {state.id for state in states})
-        jobs = map(Progress.from_reply, filter(None, await self._store.each("jobs", list(job_ids))))
-        return states, {job.spec.id: job for job in jobs}
+        return states, {job.spec.id: job for job in await self._store.jobs.some(list(job_ids))}
 
     async def _acknowledge(self, batch: list[Owed]) -> None:
-        await self._store.link.call("spans_sent", [each if isinstance(each, str) else each[0].id for each in batch])
+        await self._store.workers.exported([each if isinstance(each, str) else each[0].id for each in batch])
 
 
 def _batch_span(job: Progress) -> Span:

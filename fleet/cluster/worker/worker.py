@@ -24,11 +24,10 @@ from celery.worker import state as worker_state
 from fleet.cluster.celery.app import worker_app
 from fleet.cluster.celery.messages import message_for
 from fleet.cluster.celery.pool import AsyncioPool
-from fleet.cluster.client.intake import admit_items
+from fleet.cluster.intake import admit_items
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.span_queue import SpanQueue
-from fleet.core import codec
 from fleet.core.context import worker_process
 from fleet.core.errors import FleetError
 from fleet.core.records import DEFAULT_QUEUE, new_id
@@ -39,9 +38,9 @@ from fleet.event_loop import share_celery_app, wait_for
 from fleet.forks import handle_signal
 from fleet.notifications.outbox import Deliveries
 from fleet.provider_batches.collector import collect
-from fleet.stores.base import Lease
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
+from fleet.stores.redis.workers import WorkerInfo
 from fleet.telemetry.span_export import Spans
 
 log = logging.getLogger("fleet")
@@ -88,17 +87,15 @@ class Worker:
         self.runner.observers += filter(None, [self.spans, self.deliveries])
         self._feeding: set[str] = set()
         self._draining: asyncio.Task[None] | None = None
-        self.info = codec.pack(
-            {
-                "id": self.id,
-                "name": self.name,
-                "pid": os.getpid(),
-                "version": importlib.metadata.version("fleet-agents"),
-                "app": app.module.__name__,
-                "agents": dict.fromkeys(app.factories, "") | {n: a.fingerprint for n, a in app.agents.items()},
-                "queues": self.queues,
-                "concurrency": concurrency,
-            }
+        self.info = WorkerInfo(
+            id=self.id,
+            name=self.name,
+            pid=os.getpid(),
+            version=importlib.metadata.version("fleet-agents"),
+            app=app.module.__name__,
+            agents=dict.fromkeys(app.factories, "") | {n: a.fingerprint for n, a in app.agents.items()},
+            queues=self.queues,
+            concurrency=concurrency,
         )
 
     def run(self, before_exit: Callable[[], None] = lambda: None) -> NoReturn:
@@ -162,8 +159,7 @@ class Worker:
     async def audit(self) -> None:
         """Make what Redis says this worker holds agree with what it does hold. They part if Redis loses writes."""
         mine = list(self.runner.held.values())
-        flat = [each.decode() for each in await self.store.link.call("held")]
-        stored = {Lease(*pair) for pair in zip(flat[::2], flat[1::2], strict=True)}
+        stored = await self.store.workers.held()
         for run in mine:
             if run.lease not in stored:
                 run.abandon()

@@ -12,7 +12,7 @@ import os
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -29,15 +29,18 @@ log = logging.getLogger("fleet")
 _FILES = ("keys", "tables", "space", "money", "queues", "runs", "reading", "jobs", "economy", "recovery", "main")
 _MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
+_MOST_IDS = 1000
 _QUIET_SECONDS = 3
 _SLOWEST_REPLY_SECONDS = 600
 _MASTER_CHECK_SECONDS = 0.25
 _CLOSED = "This cluster has been closed. Use its jobs and States inside the `with` block."
-_PASSING = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
+_through_outages = functools.partial(contextlib.suppress, redis.RedisError, OSError)
+_TRANSIENT = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
 
 
 @functools.cache
-def _script() -> tuple[str, str]:
+def script() -> tuple[str, str]:
+    """The source and its digest."""
     folder = resources.files("fleet.stores.redis") / "lua"
     source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in _FILES)
     return source, hashlib.sha1(source.encode()).hexdigest()
@@ -45,7 +48,7 @@ def _script() -> tuple[str, str]:
 
 def _is_outage(error: Exception) -> bool:
     down = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, exceptions.MasterDownError)
-    return isinstance(error, (*down, OSError)) or str(error).startswith(_PASSING)
+    return isinstance(error, (*down, OSError)) or str(error).startswith(_TRANSIENT)
 
 
 class _Operation(NamedTuple):
@@ -61,7 +64,7 @@ class Link:
     def __init__(self, url: str, worker: str = "", patience: float = float("inf")) -> None:
         self.url = RedisUrl(url)
         self.on_master: Callable[[tuple[str, int]], None] = lambda address: None  # each time Sentinel names it
-        self._worker, self._patience = worker, patience
+        self.worker, self._patience = worker, patience
         self._channel = f"fleet:{self.url.db}:"  # channels, unlike keys, are shared by all of a server's databases
         self._closed = False
         self._reset()
@@ -105,6 +108,21 @@ class Link:
             self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())  # it is no one run's
         return future
 
+    async def each(self, operation: str, ids: Sequence[str], *more: Any) -> list[Any]:
+        """One reply for each id, asked for in pieces that do not hold Redis up."""
+        found: list[Any] = []
+        while len(found) < len(ids):
+            found += await self.call(operation, ids[len(found) : len(found) + _MOST_IDS], *more)
+        return found
+
+    async def server_info(self) -> dict[str, Any]:
+        """INFO and `appendfsync`, as far as they are allowed: ACLs deny the one, and managed services the other."""
+        found: dict[str, Any] = {}
+        for ask in (self.client.info, lambda: self.client.config_get("appendfsync")):
+            with _through_outages():
+                found |= await ask()
+        return found
+
     async def _send_all(self) -> None:
         try:
             while self._waiting:
@@ -139,19 +157,19 @@ class Link:
         return batch
 
     async def _send(self, operations: bytes) -> Any:
-        source, sha = _script()
+        source, sha = script()
         command = ("EVALSHA", sha)
         while True:
             try:
                 self._connection = self._connection or await self.client.connection_pool.get_connection()
-                if self._is_astray(self._connection):
+                if self._is_to_old_master(self._connection):
                     raise exceptions.ConnectionError("Sentinel has named another master")
-                reply = await self._exchange(*command, 0, self._channel, self._worker, operations)
+                reply = await self._exchange(*command, 0, self._channel, self.worker, operations)
             except exceptions.NoScriptError:
                 command = ("EVAL", source)
                 continue
             except (exceptions.RedisError, OSError) as error:
-                await self._outlast(error)
+                await self._before_retry(error)
                 continue
             if not self._has_connected and self.url.has_sentinels:
                 self._follower = asyncio.create_task(self._follow_master())
@@ -176,7 +194,7 @@ class Link:
         self._reply_seconds = max(self.url.reply_seconds, 3 * (time.monotonic() - began), 0.95 * self._reply_seconds)
         return reply
 
-    async def _outlast(self, error: Exception) -> None:
+    async def _before_retry(self, error: Exception) -> None:
         """Wait a moment before the next try, or raise if trying again is of no use."""
         if not _is_outage(error):
             denied = isinstance(error, exceptions.NoPermissionError)
@@ -206,10 +224,10 @@ class Link:
                 self._master = await pool.get_master_address()
                 self.on_master(self._master)
                 for connection in (self._connection, self._pubsub and self._pubsub.connection):
-                    if self._is_astray(connection):  # this ends a read that is under way
+                    if self._is_to_old_master(connection):  # this ends a read that is under way
                         await connection.disconnect(nowait=True)
 
-    def _is_astray(self, connection: Any) -> bool:
+    def _is_to_old_master(self, connection: Any) -> bool:
         """If so, it must not be used again: redis-py would open it to the same address."""
         return bool(self._master and connection and (connection.host, connection.port) != self._master)
 
@@ -222,12 +240,16 @@ class Link:
         elif len(listeners) == 1:
             await self._change_subscription("subscribe", self._channel + topic)
 
-    async def unsubscribe(self, topic: str, listener: Callable[[bytes | None], None]) -> None:
-        listeners = self._listeners[self._channel + topic]
-        listeners.remove(listener)
-        if not listeners:
-            del self._listeners[self._channel + topic]
-            await self._change_subscription("unsubscribe", self._channel + topic)
+    @contextlib.asynccontextmanager
+    async def listening(self, topic: str, listener: Callable[[bytes | None], None]) -> AsyncIterator[None]:
+        await self.subscribe(topic, listener)
+        try:
+            yield
+        finally:
+            self._listeners[channel := self._channel + topic].remove(listener)
+            if not self._listeners[channel]:
+                del self._listeners[channel]
+                await self._change_subscription("unsubscribe", channel)
 
     async def _change_subscription(self, how: str, channel: str) -> None:
         async with self._subscribing:
@@ -254,7 +276,7 @@ class Link:
         """Return when a ping goes unanswered. A machine that has vanished closes no connection."""
         pinged = False
         while (message := await pubsub.get_message(timeout=_QUIET_SECONDS)) or not pinged:
-            if self._is_astray(pubsub.connection):
+            if self._is_to_old_master(pubsub.connection):
                 return
             if pinged := message is None:
                 await pubsub.ping()
@@ -288,9 +310,3 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-@contextlib.contextmanager
-def _through_outages() -> Iterator[None]:
-    with contextlib.suppress(redis.RedisError, OSError):
-        yield

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from fleet.core import codec
 from fleet.core.history import Charge, Entry, Note, Reply
 from fleet.core.messages import Json
 from fleet.core.records import Address
 from fleet.stores.base import Lease
-
-if TYPE_CHECKING:
-    from fleet.stores.redis.connection import Link
+from fleet.stores.redis.connection import Link
 
 
 class Route(NamedTuple):

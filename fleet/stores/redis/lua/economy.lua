@@ -160,5 +160,5 @@ function op.deliver(id, key, outcome)
   local chunk = is_wanted(run, job) and outcome.chunk or outcome.charge
   if chunk then call('RPUSH', 'fleet:log:' .. id, chunk) end
   if chunk and is_watched(job) then signal('feed:' .. job.id, cmsgpack.pack({ id })) end
-  ring(run, job)
+  wake(run, job)
 end

@@ -16,8 +16,7 @@ local function admit(job, roots)
   end
 end
 
--- Returns 'made', 'taken', 'evicts', 'full', or the spec of the job that has this id already.
-function op.make_job(job, spec, root)
+function op.make_job(job, spec, root, setup)
   if get_job(job.id) then return { call('GET', job_key(job, 'spec')) } end
   if root and get_run(root.id) then return 'taken' end
   if evicts() then return 'evicts' end
@@ -31,29 +30,28 @@ function op.make_job(job, spec, root)
   call('SADD', 'fleet:open-jobs', job.id)
   save_job(job)
   if root then
-    if root.first_setup then call('HSET', job_key(job, 'setups'), root.setup, root.first_setup) end
-    job.total, job.sealed, root.first_setup = 1, true, nil
+    if setup then call('HSET', job_key(job, 'setups'), unpack(setup)) end
+    job.total, job.sealed, root.setup = 1, true, setup and setup[1]
     admit(job, { root })
   end
-  return 'made'
+  return 'stored'
 end
 
--- `first` is the number of the first of these items, so sending some again adds nothing.
-function op.add_items(id, first, items, last)
-  local job = get_job(id)
-  if not job then return 'gone' end
-  if job.sealed or job.status == 'cancelled' then return 'closed' end
-  if first > job.total then return 'gap' end
+-- `so_far` counts these items too, so sending some again adds nothing.
+function op.add_items(id, items, so_far, last)
+  local job, first = get_job(id), so_far[1] - #items
+  if job and (job.sealed or job.status == 'cancelled') then return 'closed' end
+  if not job or first > job.total then return 'lost' end
   local skip = job.total - first
   if skip < #items then
     if is_full(FULL_FOR_INPUT) then return 'full' end
     call('RPUSH', job_key(job, 'items'), unpack(items, skip + 1))
     job.total = first + #items
   end
-  job.sealed = last
+  job.sealed, job.inputs = last, so_far
   save_job(job)
   end_job_if_done(job)
-  return 'added'
+  return 'stored'
 end
 
 -- As many as fit in a reply. They are read in growing pieces, since each may be large.
@@ -97,13 +95,10 @@ local function pause(job, cause)
   save_job(job)
 end
 
-function op.pause(id, cause)
-  local job = get_job(id)
-  if job then pause(job, cause) end
-end
+function op.pause(id, cause) pause(get_job(id) or {}, cause) end
 
 -- One call that is too dear waits while cheaper ones go on, until nothing else is left or the money is all but gone.
-local function pause_if_broke(job)
+local function pause_if_budget_exhausted(job)
   if job.starved == 0 or not job.cap then return end
   local still = (job.held or 0) == 0 and queued_in(job) == 0
   local idle = still and job.running == 0 and room_for_items(job) == 0
@@ -111,21 +106,14 @@ local function pause_if_broke(job)
   if idle or quiet or job.starved >= SMALL_JOB or left(job) <= job.cap * 0.05 then pause(job, 'budget') end
 end
 
-local function wake(run, job)
-  call('SREM', job_key(job, run.starved and 'starved' or 'parked'), run.id)
-  if run.starved then job.starved = job.starved - 1 end
-  run.starved, run.parked = nil, nil
-  enqueue(run, job)
-end
-
-local function wake_all(job, part)
-  for _, id in ipairs(call('SMEMBERS', job_key(job, part))) do wake(get_run(id), job) end
+local function requeue_all(job, part)
+  for _, id in ipairs(call('SMEMBERS', job_key(job, part))) do requeue(get_run(id), job) end
 end
 
 -- By walking the subtree, so that halting each item of a batch does not look at all the others.
-local function wake_below(run, job)
-  if run.parked or run.starved then wake(run, job) end
-  for _, id in ipairs(call('LRANGE', 'fleet:kids:' .. run.id, 0, -1)) do wake_below(get_run(id), job) end
+local function requeue_below(run, job)
+  if run.parked or run.starved then requeue(run, job) end
+  for _, id in ipairs(call('LRANGE', 'fleet:kids:' .. run.id, 0, -1)) do requeue_below(get_run(id), job) end
 end
 
 -- `cap` is a number, true for none, or nil to keep the job's.
@@ -137,7 +125,7 @@ function op.resume(id, cap)
   if job.status == 'paused' then job.status, job.cause, job.news = 'running', nil, true end
   job.granted_at = now
   save_job(job)
-  wake_all(job, 'starved')
+  requeue_all(job, 'starved')
 end
 
 function op.halt(target, halt, detail, cancels_job)
@@ -151,10 +139,10 @@ function op.halt(target, halt, detail, cancels_job)
   if whole and cancels_job then job.status, job.cause, job.news = 'cancelled', detail, true end
   save_job(job)
   if whole then
-    wake_all(job, 'parked')
-    wake_all(job, 'starved')
+    requeue_all(job, 'parked')
+    requeue_all(job, 'starved')
   elseif call('EXISTS', job_key(job, 'parked'), job_key(job, 'starved')) > 0 then
-    wake_below(run, job)
+    requeue_below(run, job)
   end
   if first then signal('halts', halt) end
   end_job_if_done(job)
@@ -182,8 +170,8 @@ function op.jobs(ids)
   for i, id in ipairs(ids) do
     if reply_bytes >= FULL_REPLY then break end
     local key = 'fleet:job:' .. id
-    local ok, stored = try(function() return counted({ packed_cell(key) or nil, call('GET', key .. ':spec') or '' }) end)
-    found[i] = ok and stored[1] and { stored[1], stored[2], now } or false
+    local ok, stored = try(function() return { packed_cell(key), call('GET', key .. ':spec') or '', now } end)
+    found[i] = ok and stored[1] and counted({ stored[1], stored[2] }) and stored or false
   end
   return found
 end
@@ -195,9 +183,11 @@ end
 function op.mark_job(id, fields)
   local job = get_job(id)
   if not job then return end
-  for name, value in pairs(fields) do job[name] = name == 'watched_until' and now + value or value end
+  for name, value in pairs(fields) do job[name] = value end
   save_job(job)
 end
+
+function op.watch_job(id, lasts) op.mark_job(id, { watched_until = now + lasts }) end
 
 function op.forget_job(id)
   local job = get_job(id)
@@ -205,6 +195,7 @@ function op.forget_job(id)
   for part in string.gmatch('spec setups halts items parked starved', '%S+') do call('UNLINK', job_key(job, part)) end
   call('UNLINK', 'fleet:job:' .. id)
   call('ZREM', 'fleet:jobs', id)
+  call('SREM', 'fleet:owed:', id)
   cells['fleet:job:' .. id], changed['fleet:job:' .. id], touched_jobs[id] = false, nil, nil
   return true
 end

@@ -2,7 +2,7 @@
 -- The files of this folder are joined into one script. A call carries a list of operations, and applies each
 -- atomically. It may write past maxmemory, so that work in flight can finish; intake stops well before that.
 --
--- Keys, each after "fleet:". A cell is a small msgpack map. Everything else is opaque here.
+-- Keys, each after "fleet:". A cell is a small msgpack map (see fields.lua). Everything else is opaque here.
 --
 --   run:ID              cell: status, lease, chord count, money
 --   log:ID              list: the run's Celery message (until it finishes), its record, then one chunk a step

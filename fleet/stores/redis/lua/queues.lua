@@ -65,21 +65,23 @@ local function enqueue(run, job)
   table.insert(fresh[lane], run)
 end
 
--- Wake a run that waits. If it is held, it comes straight back when it next leaves.
-local function ring(run, job)
-  if run.status == 'running' then
-    run.rung = true
-    save_run(run)
-  elseif run.status == 'waiting' and not run.starved then
-    if run.parked then call('SREM', job_key(job, 'parked'), run.id) end
-    run.parked = nil
-    enqueue(run, job)
-  end
+local function requeue(run, job)
+  if run.starved or run.parked then call('SREM', job_key(job, run.starved and 'starved' or 'parked'), run.id) end
+  if run.starved then job.starved = job.starved - 1 end
+  run.starved, run.parked = nil, nil
+  enqueue(run, job)
+end
+
+-- Wake a run that waits, unless it waits for money. If it is held, it comes straight back when it next leaves.
+local function wake(run, job)
+  if run.status == 'waiting' and not run.starved then return requeue(run, job) end
+  run.rung = run.status == 'running' or nil
+  save_run(run)
 end
 
 local function is_small(job) return job.open + job.total - job.admitted <= SMALL_JOB and job.priority >= 0 end
 
--- A queue has five lists, named as kombu names those of its priorities. cluster/celery/transport.py reads them in order.
+-- A queue has five lists, named as kombu names its priorities'. cluster/celery/transport.py reads them in order.
 local function list_for(job, queue)
   if job.priority > 0 then return queue .. '\6\22' .. (is_small(job) and 1 or 3) end
   return is_small(job) and queue or queue .. '\6\22' .. (job.priority == 0 and 6 or 9)

@@ -49,17 +49,6 @@ function op.nodes(ids)
   return found
 end
 
--- For each run, its children if nothing more can happen to it, true if it is gone, or else false.
-function op.at_rest(ids)
-  local found = {}
-  for i, id in ipairs(ids) do
-    local run = get_run(id)
-    local rests = run and FINISHED[run.status] and not run.escrow
-    found[i] = not run or rests and call('LRANGE', 'fleet:kids:' .. id, 0, -1) or false
-  end
-  return found
-end
-
 function op.forget_runs(ids)
   for _, id in ipairs(ids) do
     call('SREM', 'fleet:owed:', id)

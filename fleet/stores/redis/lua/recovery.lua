@@ -9,7 +9,7 @@ local function recover(id, crashed)
   take_back(run, get_job(run.job), crashed)
 end
 
-local function bury(worker, report, crashed)
+local function reap_worker(worker, report, crashed)
   for _, id in ipairs(call('HKEYS', 'fleet:held:' .. worker)) do
     if try(recover, id, crashed) then report.recovered = report.recovered + 1 end
   end
@@ -59,27 +59,29 @@ local function offer_again(id, lease)
   end
   if untried or not declined.patience or halt_for(run, job) then
     call('ZREM', 'fleet:declined', id)
-    ring(run, job)
+    wake(run, job)
   end
 end
 
 local function look_at_job(id, report)
   local job = get_job(id)
   if job.fault then save_job(job) end -- so that its runs are sent again
-  pause_if_broke(job)
-  if job.batch and room_for_items(job) > 0 then table.insert(report.hungry, id) end
+  pause_if_budget_exhausted(job)
+  if job.batch and room_for_items(job) > 0 then table.insert(report.wanting_items, id) end
 end
 
 local function sweep(report, lease, pulse)
-  for _, worker in ipairs(call('ZRANGEBYSCORE', 'fleet:workers', '-inf', now)) do try(bury, worker, report, true) end
+  for _, worker in ipairs(call('ZRANGEBYSCORE', 'fleet:workers', '-inf', now)) do
+    try(reap_worker, worker, report, true)
+  end
   for _, list in ipairs(call('SMEMBERS', 'fleet:lists')) do try(resend_lost, list, report, lease) end
   for _, id in ipairs(call('ZRANGE', 'fleet:declined', 0, MOST_AT_ONCE - 1)) do try(offer_again, id, lease) end
   report.overdue = call('ZRANGEBYSCORE', 'fleet:deadlines', '-inf', now, 'LIMIT', 0, MOST_AT_ONCE)
   local jobs = call('SSCAN', 'fleet:open-jobs', pulse.cursor or 0, 'COUNT', MOST_AT_ONCE)
   pulse.cursor = jobs[1]
   for _, id in ipairs(jobs[2]) do try(look_at_job, id, report) end
-  report.owed = call('SPOP', 'fleet:owed:', MOST_AT_ONCE)
-  if #report.owed > 0 then call('SADD', 'fleet:owed:' .. me, unpack(report.owed)) end
+  report.unexported = call('SPOP', 'fleet:owed:', MOST_AT_ONCE)
+  if #report.unexported > 0 then call('SADD', 'fleet:owed:' .. me, unpack(report.unexported)) end
 end
 
 function op.beat(info, lease)
@@ -95,7 +97,7 @@ function op.beat(info, lease)
   end
   call('ZADD', 'fleet:workers', now + lease, me)
   local is_new = call('HSETNX', 'fleet:worker-info', me, info) == 1
-  local report = { recovered = 0, resent = 0, overdue = {}, hungry = {}, owed = {} }
+  local report = { recovered = 0, resent = 0, overdue = {}, wanting_items = {}, unexported = {} }
   if math.abs(now - pulse.swept) >= SWEEP_EVERY * lease then
     pulse.swept = now
     try(sweep, report, lease, pulse)
@@ -112,10 +114,8 @@ function op.renew(lease) call('ZADD', 'fleet:workers', 'XX', now + lease, me) en
 
 function op.held() return call('HGETALL', 'fleet:held:' .. me) end
 
--- For a worker that is known to be gone: it has stopped, or whoever started it saw it die.
-function op.retire(worker, crashed) bury(worker, { recovered = 0 }, crashed) end
+function op.retire(worker, crashed) reap_worker(worker, { recovered = 0 }, crashed) end
 
--- Take a cancelled job's runs from expired workers and its messages from their lists, for the caller to end them.
 function op.recall(job_id)
   local job, ids = get_job(job_id), {}
   if not job or job.status ~= 'cancelled' then return ids end

@@ -16,7 +16,7 @@ local function job_clock(job) return (job.paused_at or now) - (job.paused_for or
 
 local function is_watched(job) return (job.watched_until or 0) > now end
 
-local function verdict(run, job, job_ended)
+local function commit_result(run, job, job_ended)
   return {
     halt_for(run, job), job.status == 'paused', run.hold or false, run.refused_by or false, run.broke or false,
     run.joining or 0, is_watched(job), job.batch and room_for_items(job) > 0, job_ended or false, is_small(job),
@@ -66,23 +66,27 @@ local function spawn(parent, job, children)
   end
 end
 
-local function set_stalled(run, job, stalled)
+local function set_throttled(run, job, stalled)
   job.stalled = job.stalled + (stalled and 1 or 0) - (run.stalled and 1 or 0)
   run.stalled = stalled or nil
 end
 
-local function let_go(run, job)
+local function end_lease(run, job)
   call('HDEL', 'fleet:held:' .. run.worker, run.id)
-  set_stalled(run, job, false)
+  set_throttled(run, job, false)
   job.running, run.excused = job.running - 1, nil
+end
+
+local function revoke_lease(run, job)
+  settle(run, job, true)
+  end_lease(run, job)
+  run.token = nil
 end
 
 -- The holder is gone, or has given up, without saying what became of its call.
 local function take_back(run, job, crashed)
   if crashed and not (run.excused or run.stalled) then run.crashes = (run.crashes or 0) + 1 end
-  settle(run, job, true)
-  let_go(run, job)
-  run.token = nil
+  revoke_lease(run, job)
   enqueue(run, job)
 end
 
@@ -109,7 +113,7 @@ local function join(run, parent, job)
   end
   parent.joining = parent.joining - 1
   save_run(parent)
-  if parent.joining == 0 then ring(parent, job) end
+  if parent.joining == 0 then wake(parent, job) end
 end
 
 local function finish(run, job, step)
@@ -163,7 +167,7 @@ local function leave(run, job, how)
   end
 end
 
-local SUSPECT_AFTER = 2 -- as in runtime/quarantine.py
+local SUSPECT_AFTER = 2 -- as in engine/quarantine.py
 local specs, registered = {}, false
 
 local function contents(run, job)
@@ -201,14 +205,14 @@ function op.claim(id, token, lease)
     save_job(job)
   end
   specs[job.id] = specs[job.id] or call('GET', job_key(job, 'spec'))
-  return { contents(run, job), specs[job.id], verdict(run, job), run.crashes or 0 }
+  return { contents(run, job), specs[job.id], commit_result(run, job), run.crashes or 0 }
 end
 
 function op.commit(id, token, number, step)
   local run = get_run(id)
   if not run or run.token ~= token or number > run.step + 1 then return false end
   local job = get_job(run.job)
-  if number <= run.step then return verdict(run, job) end -- sent again after a lost reply
+  if number <= run.step then return commit_result(run, job) end -- sent again after a lost reply
   if run.status ~= 'running' then return false end
   save_run(run)
   save_job(job)
@@ -240,44 +244,44 @@ function op.commit(id, token, number, step)
     reserve(run, job, unpack(step.reserve))
     if run.broke then run.starved_at = job.cap end
   end
-  set_stalled(run, job, step.stalled and not (step.reserve and run.hold))
+  set_throttled(run, job, step.stalled and not (step.reserve and run.hold))
   if is_watched(job) and (step.chunk or step.stop or step.setup) then
     signal('feed:' .. job.id, cmsgpack.pack({ id }))
   end
-  if not step.next then return verdict(run, job) end
-  let_go(run, job)
+  if not step.next then return commit_result(run, job) end
+  end_lease(run, job)
   run.queue = step.queue or run.queue
-  if step.next == 'finish' then return verdict(run, job, finish(run, job, step)) end
+  if step.next == 'finish' then return commit_result(run, job, finish(run, job, step)) end
   leave(run, job, step.next)
-  return verdict(run, job)
+  return commit_result(run, job)
+end
+
+local function leased(id, token)
+  local run = get_run(id)
+  return run and run.status == 'running' and run.token == token and run
 end
 
 function op.release(id, token)
-  local run = get_run(id)
-  if run and run.status == 'running' and run.token == token then take_back(run, get_job(run.job), false) end
+  local run = leased(id, token)
+  if run then take_back(run, get_job(run.job), false) end
 end
 
 -- A worker's first refusal sends the run straight on, since the next message goes to whoever has waited longest.
 -- Without `patience`, the run is kept if every other worker has declined it too.
 function op.decline(id, token, reason, patience)
-  local run = get_run(id)
-  if not (run and run.status == 'running' and run.token == token) then return true end
+  local run = leased(id, token)
+  if not run then return true end
   local job, declined = get_job(run.job), run.declined or { by = {}, waited = 0 }
   local again = declined.by[me]
   run.declined, declined.by[me], declined.reason, declined.patience = declined, true, reason, patience
   save_run(run)
   if not patience and not has_untried_worker(run.queue, declined.by) then return false end
-  settle(run, job, true)
-  let_go(run, job)
-  run.token = nil
+  revoke_lease(run, job)
   if again then set_aside(run, job) else enqueue(run, job) end
   return true
 end
 
-function op.halt_as(id, token, order)
-  local run = get_run(id)
-  return run and run.status == 'running' and run.token == token and op.halt(unpack(order))
-end
+function op.halt_as(id, token, order) return leased(id, token) and op.halt(unpack(order)) end
 
 function op.append(id, key, chunk, rows)
   local run = get_run(id)
@@ -288,6 +292,6 @@ function op.append(id, key, chunk, rows)
   call('RPUSH', 'fleet:log:' .. id, chunk)
   put_rows(rows)
   save_run(run)
-  ring(run, job)
+  wake(run, job)
   return true
 end

@@ -4,12 +4,12 @@ local ITEMS_MAY_FILL = 0.8
 local FIRST_GUESS = 2 ^ 18 -- bytes for an item's whole tree, until some have finished
 local RUN_OVERHEAD = 1000 -- its keys, cell and record
 
-local info
+local memory
 
 -- Empty where an ACL denies INFO, or a managed service has removed it. Redis then counts as having no limit.
 local function memory_info()
-  info = info or redis.pcall('INFO', 'memory')
-  return type(info) == 'string' and info or ''
+  memory = memory or redis.pcall('INFO', 'memory')
+  return type(memory) == 'string' and memory or ''
 end
 
 -- Bytes left below this share of maxmemory, or nil if there is no limit.

@@ -1,23 +1,44 @@
-"""Snapshots of what a cluster holds: jobs, runs and workers."""
+"""Jobs and runs at one moment, decoded from their cells. `lua/fields.lua` describes the cells."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import NamedTuple
 
 from fleet.core import codec
 from fleet.core.errors import FleetError, describe
 from fleet.core.history import RunStatus
 from fleet.core.pauses import BUDGET, pause_message
-from fleet.core.records import JobSpec
+from fleet.core.records import JobSpec, item_id
 from fleet.core.text import one_line
-from fleet.core.usage import NANOS_PER_DOLLAR, Usage
+from fleet.core.usage import NANOS_PER_DOLLAR, Spend, Tally, Usage
 
 MEMORY_NOTICE = (
     "Redis is close to its memory limit, so no new work is taken in. "
     "Raise maxmemory, or move finished work out with `fleet prune --archive DIR`."
 )
+
+
+class Damaged(FleetError):
+    """What is stored for a run or a job cannot be decoded."""
+
+
+@contextlib.contextmanager
+def decoding(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise Damaged(f"What is stored for the {what} is damaged ({describe(error)}). Submit it again.") from None
+
+
+class Inputs(NamedTuple):
+    """The inputs that a batch has been given, for telling whether a repeated submission has the same."""
+
+    total: int = 0
+    digest: str = ""
 
 
 class JobStatus(StrEnum):
@@ -41,6 +62,8 @@ class Progress:
     items_finished: int
     items_failed: int  # finished in any way but done
     loading: bool  # more items are still being submitted
+    inputs: Inputs
+    inputs_complete: bool
     runs: int
     runs_open: int
     runs_working: int  # held by a worker, and not waiting for money or quota
@@ -62,16 +85,13 @@ class Progress:
     uncollected: bool  # its submitter has yet to read its results, so pruning passes it over
     at_budget: bool = False  # it is paused, and goes on only with more money
 
-    @classmethod
-    def from_reply(cls, reply: list[Any]) -> Progress:
-        try:
-            return cls._decode(reply)
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise FleetError(f"What Redis holds for the job is damaged ({describe(error)}).") from None
+    def root_id(self, index: int) -> str:
+        return item_id(self.spec.id, index) if self.spec.batch else self.spec.id
 
     @classmethod
-    def _decode(cls, reply: list[Any]) -> Progress:
-        job, spec, now = codec.unpack(reply[0]), codec.unpack_job(reply[1]), reply[2]
+    @decoding("job")
+    def decode(cls, cell: bytes, packed_spec: bytes, now: int) -> Progress:
+        job, spec = codec.unpack(cell), codec.unpack_job(packed_spec)
         if not isinstance(spec.meta, dict):  # 0.1.0 stored whatever it was given
             spec.meta = {} if spec.meta is None else {"value": spec.meta}
         lanes, cap, presumed = dict(job["lanes"]), job.get("cap"), job.get("presumed", 0)
@@ -93,6 +113,8 @@ class Progress:
             items_finished=job["finished"],
             items_failed=job["failed"],
             loading=not job.get("sealed") and job["status"] != JobStatus.CANCELLED,
+            inputs=Inputs(*job.get("inputs", ())),
+            inputs_complete=bool(job.get("sealed")),
             runs=job["runs"],
             runs_open=job["open"],
             runs_working=job["running"] - job["stalled"],
@@ -126,47 +148,24 @@ class Node:
     parent_id: str | None
     status: RunStatus
     children: list[str]
-    cost: float | None  # of its subtree
+    spend: Spend  # of its subtree
     began: float | None
     ended: float | None
     group: str | None  # the chord that it is part of
+    at_rest: bool  # it has finished, and no provider's batch has yet to bill it
+
+    @property
+    def cost(self) -> float | None:
+        tallies = [Tally(*tally) for tally in self.spend.values()]
+        return None if any(t.unpriced for t in tallies) else sum(t.nanos for t in tallies) / NANOS_PER_DOLLAR
 
     @classmethod
-    def from_reply(cls, reply: bytes) -> Node:
-        run, children = codec.unpack(reply)
-        unpriced = any(tally[1] for tally in dict(run.get("spend", {})).values())
-        cost = None if unpriced else run.get("spent", 0) / NANOS_PER_DOLLAR
-        parent = run["lineage"][-1] if run["lineage"] else None
-        times = _seconds(run.get("began")), _seconds(run.get("ended"))
-        return cls(
-            run["id"],
-            run["name"],
-            run["job"],
-            parent,
-            RunStatus(run["status"]),
-            children,
-            cost,
-            *times,
-            run.get("joins"),
-        )
-
-
-@dataclass(frozen=True)
-class WorkerInfo:
-    id: str
-    name: str
-    pid: int
-    version: str
-    app: str
-    agents: dict[str, str]  # name -> fingerprint, which a factory does not have
-    queues: list[str]
-    concurrency: int
-    runs: int
-
-    @classmethod
-    def from_reply(cls, reply: list[Any]) -> WorkerInfo:
-        info = codec.unpack(reply[0])  # a newer worker may say more
-        return cls(**{name: info[name] for name in cls.__annotations__ if name != "runs"}, runs=reply[1])
+    def decode(cls, packed: bytes) -> Node:
+        run, children = codec.unpack(packed)
+        status, parent = RunStatus(run["status"]), run["lineage"][-1] if run["lineage"] else None
+        facts = dict(run.get("spend", {})), _seconds(run.get("began")), _seconds(run.get("ended")), run.get("joins")
+        at_rest = status.finished and "escrow" not in run
+        return cls(run["id"], run["name"], run["job"], parent, status, children, *facts, at_rest)
 
 
 def _seconds(milliseconds: int | None) -> float | None:

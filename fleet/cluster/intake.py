@@ -40,9 +40,9 @@ def _item(job: JobSpec, index: int, prompt: str, problem: str | None) -> State:
 
 async def admit_items(store: RedisStore, job_id: str) -> None:
     """Anyone may do this at any time. Of two that try at once, one succeeds."""
-    while found := await store.link.call("next_items", job_id):
-        spec, first, packed, room, total = found
-        job, items = codec.unpack_job(spec), [codec.unpack(item) for item in packed]
+    while found := await store.jobs.next_items(job_id):
+        job, first, packed, room, total = found
+        items = [codec.unpack(item) for item in packed]
         prompts = [prompt for prompt, problem in items if not problem]
         if len(prompts) == 1 and first:  # the last item has only earlier ones to be compared with
             prompts += [state.messages[0].text for state in await store.states([item_id(job_id, first - 1)]) if state]
@@ -50,6 +50,5 @@ async def admit_items(store: RedisStore, job_id: str) -> None:
         states = [_item(job, first + i, *item) for i, item in enumerate(items[:room])]
         for state in states:
             state.record.siblings, state.record.shared_prefix = total, shared
-        roots = [store.new_run(Child(state)) for state in states]
-        if not await store.link.call("admit", job_id, first, roots):
+        if not await store.jobs.admit(job_id, first, [store.new_run(Child(state)) for state in states]):
             return

@@ -1,0 +1,99 @@
+"""`Client`: a connection to a cluster, and what can be asked of it by id. `Cluster` adds submitting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fleet.core.errors import FleetError
+from fleet.core.state import State
+from fleet.event_loop import anywhere, blocking
+from fleet.stores.base import CancelRequest, Child
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.snapshots import Node, Progress
+from fleet.stores.redis.store import RedisStore
+from fleet.stores.redis.workers import WorkerInfo
+
+if TYPE_CHECKING:
+    from fleet.engine.approvals import Approval
+
+_PATIENCE_SECONDS = 60  # with an outage, for one request; waiting for a job outlasts any
+
+
+def _message_for(child: Child) -> bytes:
+    from fleet.cluster.celery.messages import message_for  # it brings OpenTelemetry, which only submitting needs
+
+    return message_for(child)
+
+
+class Client:
+    def __init__(self, url: str | None = None, *, worker_wait: float = 10) -> None:
+        if not (url := url or os.environ.get("FLEET_URL")):
+            raise FleetError("Name the cluster's Redis with a URL or FLEET_URL, or start one with Cluster.local(app).")
+        self.url, self.worker_wait = url, worker_wait
+        self.store = RedisStore(Link(url, patience=_PATIENCE_SECONDS), _message_for)
+
+    @anywhere
+    async def ajobs(self, only_open: bool = False) -> list[Progress]:
+        """Every stored job, oldest first."""
+        return await self.store.jobs.find(only_open)
+
+    @anywhere
+    async def aworkers(self) -> list[WorkerInfo]:
+        """The workers whose lease is running."""
+        return await self.store.workers.live()
+
+    @anywhere
+    async def aload(self, id: str) -> State:
+        """The State of any run, as it stands now."""
+        return await self.store.aload(as_id(id))
+
+    @anywhere
+    async def anodes(self, ids: Sequence[str]) -> list[Node]:
+        """These runs without their histories. Unknown ids are left out."""
+        return await self.store.nodes(ids)
+
+    @anywhere
+    async def acancel(self, run_id: str, reason: str = "someone cancelled it") -> None:
+        """Cancel a job, or one run and everything below it. That run's parent is told, and goes on."""
+        await self.store.halt(CancelRequest(as_id(run_id), reason))
+        from fleet.provider_batches.collector import cancel_batches
+
+        await cancel_batches(self.store, run_id)  # from here, since no worker may be running
+
+    @anywhere
+    async def aapprovals(self, job_id: str | None = None) -> list[Approval]:
+        """The calls that wait for a person, oldest first."""
+        from fleet.engine import approvals
+
+        return await approvals.pending(self.store, job_id)
+
+    @anywhere
+    async def aapprove(self, *which: Approval | str) -> list[Approval]:
+        """Let these calls run. Gives those that nobody had decided before."""
+        from fleet.engine import approvals
+
+        return await approvals.answer_all(self.store, which, True)
+
+    @anywhere
+    async def adeny(self, *which: Approval | str, reason: str = "", stop: bool = False) -> list[Approval]:
+        """Refuse these calls, and tell their models the reason. With `stop`, their runs end there."""
+        from fleet.engine import approvals
+
+        return await approvals.answer_all(self.store, which, False, reason, stop)
+
+    approvals = blocking(aapprovals)
+    approve = blocking(aapprove)
+    deny = blocking(adeny)
+    jobs = blocking(ajobs)
+    workers = blocking(aworkers)
+    load = blocking(aload)
+    nodes = blocking(anodes)
+    cancel = blocking(acancel)
+
+
+def as_id(id: object) -> str:
+    if not isinstance(id, str):
+        raise TypeError(f"An id is text, such as job.id or state.id, not {id!r}.")
+    return id

@@ -1,0 +1,31 @@
+-- Every field of the cells, by its stored name. Times are milliseconds by Redis's clock, and money is nano-dollars.
+-- A field that is false or zero may be absent. snapshots.py is the only reader outside this folder.
+--
+-- run and job
+--   id, status, queue; made, began, ended: when
+--   cap: its budget; spend: tallies by model, of everything below it; spent: their money
+--   presumed: the worst case of lost calls; held: reserved for calls in flight, counted on the job and where capped
+--   max_runs: the bound on a run's subtree, or on each tree of a job; bytes: stored so far, for space.lua
+-- run
+--   name, job, lineage: its ancestors, root first; tree: runs in its subtree; item, place: its order in the backlog
+--   resident, background: as in its record; setup: a digest; stop_at: where its Stop is in its log
+--   worker, token: the lease, with its fencing token; step: the last one applied; keys: of entries added from outside
+--   list: the Celery list that its message went to; missed: when that message was first found missing
+--   joins: its chord; joining: its chord children that have not finished; watcher: a worker that awaits its end
+--   window, window_size: the max_concurrency window that it is in; windows: places in use in those of its children
+--   parked: it waits for something from outside; rung: woken while it was held; stalled: throttled in memory
+--   starved: it awaits a larger budget; starved_at: the cap that refused it; deadline: by the job's clock
+--   hold: money for its next call; safe: no crash forfeits that; refused_by, broke: see CommitResult
+--   escrow: the money and key of a turn in a provider's batch; declined: by which workers, why, and for how long
+--   crashes: workers that died holding it; excused: the next crash does not count
+-- job
+--   batch, priority, window, economy: as in its spec; respecified: a root has replaced that; cap_chosen: by resume
+--   total, admitted, finished, failed: items; sealed: the last input is in; inputs: their count and digest
+--   runs, open, running, stalled, starved, background, deferred: runs; calls: those that hold money
+--   lanes: by queue, runs that were sent and runs in the backlog; halts: it has any; outcome: of a single job's root
+--   cause: of a pause or a cancel; paused_at, paused_for: when this pause began, and the length of earlier ones
+--   at_risk: held, by worker; last_hold, granted_at: the latest request for money, and the latest grant
+--   trouble, trouble_at, trouble_until: why calls wait; declined, declined_until: why runs wait for another worker
+--   fault: why Redis refuses to queue its runs; full: Redis has no room for it; weighed: items counted in bytes
+--   cache_hits, cache_misses: of its provider batches; watched_until: a client follows its events
+--   detached, collected, archive: see Progress; news: listeners are told at the end of this call

@@ -1,0 +1,78 @@
+"""Reading runs, from outside their leases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fleet.core import codec
+from fleet.core.errors import NotFound
+from fleet.core.history import Entry, RunStatus, Stop
+from fleet.core.messages import Setup
+from fleet.core.state import State, StateSource
+from fleet.event_loop import on_loop, wait_for
+from fleet.stores.base import RunSummary
+from fleet.stores.redis.connection import Link
+from fleet.stores.redis.snapshots import Node, decoding
+
+
+class StoredRun(NamedTuple):
+    """A run that has not been decoded yet."""
+
+    log: list[bytes]  # its record, then one chunk of entries for each step
+    setup: bytes | None
+    standing: bytes  # its status, and what its subtree has spent
+
+    def state(self, source: StateSource | None = None) -> State:
+        with decoding("run"):
+            record = codec.unpack_record(self.log[0])  # first, since it says whether a later Fleet wrote the rest
+            state = State.of(record, _entries(self.log[1:]), source)
+            state.setup = Setup.unpack(self.setup) if self.setup else None
+        status, spend, state.presumed = codec.unpack(self.standing)
+        state.status, state.spend = RunStatus(status), dict(spend)  # Lua cannot tell an empty map from a list
+        return state
+
+
+def _entries(chunks: Sequence[bytes]) -> list[Entry]:
+    return [entry for chunk in chunks for entry in codec.unpack_entries(chunk)]
+
+
+def _summary(status: bytes, stop: bytes, resident: bool, background: bool) -> RunSummary:
+    last: Any = codec.unpack_entries(stop)[0] if stop else None
+    assert last is None or isinstance(last, Stop)
+    return RunSummary(RunStatus(status.decode()), last, resident, background)
+
+
+class RunReader:
+    """Belongs to the event loop that first uses it, except for `load` and `aload`."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+
+    async def page(self, ids: Sequence[str], while_finished: bool = False) -> list[StoredRun | None]:
+        """As many of these runs as fit in one reply, or as precede the first that has not finished."""
+        return [StoredRun(*reply) if reply else None for reply in await self.link.call("load", ids, while_finished)]
+
+    async def states(self, ids: Sequence[str]) -> list[State | None]:
+        return [StoredRun(*reply).state(self) if reply else None for reply in await self.link.each("load", ids)]
+
+    async def aload(self, id: str) -> State:
+        (state,) = await on_loop(self.states([id]), self.link.loop)
+        if state is None:
+            raise NotFound(f"There is no run {id!r} on this cluster. It may have been pruned.")
+        return state
+
+    def load(self, id: str) -> State:
+        return wait_for(self.aload(id), self.link.loop)
+
+    async def tail(self, id: str, chunks_read: int) -> tuple[list[Entry], int]:
+        """The entries after so many chunks, and how many chunks the run has now."""
+        chunks = await self.link.call("tail", id, chunks_read)
+        return _entries(chunks), chunks_read + len(chunks)
+
+    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
+        return [_summary(*reply) if reply else None for reply in await self.link.each("standings", ids, watch)]
+
+    async def nodes(self, ids: Sequence[str]) -> list[Node]:
+        """Unknown ids are left out."""
+        return [Node.decode(reply) for reply in await self.link.each("nodes", ids) if reply]
