@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import signal
 import socket
+import threading
 import weakref
 from collections.abc import Callable
 from typing import IO, Any
@@ -25,6 +26,11 @@ def handle_signal(number: int, handler: Callable[[], None]) -> None:
     """In this process only. A child gets the default action back, so `Process.terminate()` ends it."""
     signal.signal(number, lambda *_: handler())
     _replaced_handlers[number] = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+
+
+def when_parent_leaves(action: Callable[[], object]) -> None:
+    """For a child whose stdin is a pipe from its parent. That ends when it is closed, and however the parent dies."""
+    threading.Thread(target=lambda: (os.read(0, 1), action()), daemon=True).start()
 
 
 def _mask_signals(how: int) -> None:

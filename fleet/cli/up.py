@@ -9,9 +9,10 @@ import signal
 import threading
 
 from fleet.cli.connection import cluster_arguments
+from fleet.cli.flower import running
 from fleet.cli.serving import address
 from fleet.cli.terminal import counted, say, show_table
-from fleet.cluster.celery import flower
+from fleet.cluster.celery.flower import PORT
 from fleet.cluster.client.cluster import Cluster
 from fleet.telemetry.trace_settings import jaeger_page
 
@@ -24,7 +25,7 @@ def up_arguments(parser: argparse.ArgumentParser) -> None:
         "--flower-http",
         type=address,
         metavar="HOST:PORT",
-        help=f"where; off loopback it needs FLOWER_BASIC_AUTH=USER:PASSWORD (default: 127.0.0.1:{flower.PORT})",
+        help=f"where; off loopback it needs FLOWER_BASIC_AUTH=USER:PASSWORD (default: 127.0.0.1:{PORT})",
     )
     cluster_arguments(parser, workers=True, url=False)
 
@@ -42,8 +43,8 @@ def up(args: argparse.Namespace) -> int:
             ("Log", str(cluster.embedded.directory / "workers.log")),
         ]
         if args.flower or args.flower_http:
-            host, port = args.flower_http or ("127.0.0.1", flower.PORT)
-            rows.append(("Flower", stack.enter_context(flower.running(cluster.url, host, port))))
+            host, port = args.flower_http or ("127.0.0.1", PORT)
+            rows.append(("Flower", stack.enter_context(running(cluster.url, host, port))))
         if jaeger := jaeger_page():
             rows.append(("Jaeger", jaeger))
         for number in (signal.SIGINT, signal.SIGTERM):

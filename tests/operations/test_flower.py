@@ -4,7 +4,7 @@ import json
 import pytest
 
 from fleet import FleetError
-from fleet.cluster.celery import flower
+from fleet.cli import flower
 from tests.operations.programs import fetch, fetch_json, free_ports
 from tests.operations.site import Site, holders_at
 from tests.support.waiting import wait_until
@@ -21,7 +21,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(site):
-    with flower.running(site.url, port=0) as page:
+    with flower.running(site.url, "127.0.0.1", 0) as page:
         wait_until(lambda: len(fetch_json(f"{page}/api/workers?status=true") or {}) == 2, "Flower hearing the workers")
         yield page
 
@@ -101,6 +101,6 @@ def test_with_a_login_it_asks_for_it(site):
 
 
 def test_a_port_that_is_taken_is_named(site, page):
-    second = flower.running(site.url, port=int(page.rpartition(":")[2]))
+    second = flower.running(site.url, "127.0.0.1", int(page.rpartition(":")[2]))
     with pytest.raises(FleetError, match=r"cannot listen on 127\.0\.0\.1:\d+: Address already in use"), second:
         pass

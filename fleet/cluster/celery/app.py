@@ -1,14 +1,13 @@
-"""The Celery application: its settings, its one task, and what a revoke means."""
+"""The Celery application: its settings and its one task."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from celery import Celery
+from celery import Celery, signals
 from celery.app.defaults import DEFAULTS
 from celery.app.utils import Settings
-from celery.worker.control import control_command, ok
 from celery.worker.request import Request
 from kombu.transport import TRANSPORT_ALIASES
 
@@ -56,39 +55,14 @@ def celery_app(url: str, *, answers: bool = True) -> Celery:
     return app
 
 
-def worker_app(url: str) -> Celery:
-    app = celery_app(url)
-    broker = app.conf.broker_url
-    if broker.startswith("redis+socket"):  # kombu takes the transport from such a URL, whatever the setting says
-        app.conf.broker_url = "fleet" + broker.removeprefix("redis")
-    sentinel = broker.startswith("sentinel")
-    app.conf.update(
-        broker_transport=f"fleet.cluster.celery.transport:{'Sentinel' if sentinel else ''}Transport",
-        worker_send_task_events=True,
-        worker_enable_prefetch_count_reduction=False,
-        worker_cancel_long_running_tasks_on_connection_loss=False,
-        worker_detect_quorum_queues=False,
-    )
-    control_command(name="revoke", variadic="task_id", signature="[id1 [id2 [... [idN]]]]")(_revoke)
-    control_command(name="terminate", variadic="task_id", args=[("signal", str)], signature="<signal> [id ...]")(
-        _revoke
-    )
-    return app
-
-
 def strategy(task: Any, app: Celery, consumer: Any, **options: Any) -> Callable[..., None]:
     """Straight to the pool. Fleet's messages have no ETA, rate limit or acknowledgement to look after."""
     hostname, pool = consumer.hostname, consumer.pool
 
     def handle(message: Any, *unused: Any) -> None:
-        pool.on_apply(Request(message, app=app, task=task, hostname=hostname))
+        request = Request(message, app=app, task=task, hostname=hostname)
+        if signals.task_received.receivers:
+            signals.task_received.send(sender=consumer, request=request)
+        pool.on_apply(request)
 
     return handle
-
-
-def _revoke(state: Any, task_id: Any = None, **options: Any) -> Any:
-    """In place of Celery's list of revoked ids, which lives in memory and misses both absent workers and children."""
-    ids = task_id if isinstance(task_id, list) else [task_id]
-    for id in ids:
-        state.app.fleet_worker.heartbeat.revoke(str(id))
-    return ok(f"tasks {ids} and their subtrees are being cancelled")

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import ipaddress
 import os
 import signal
-import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from fleet.core.errors import FleetError
-from fleet.forks import close_in_forks
 
 PORT = 5555
 _DEFAULTS = {
@@ -30,28 +26,6 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return False
-
-
-def _page_at(host: str, port: int) -> str:
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-@contextlib.contextmanager
-def running(url: str, host: str = "127.0.0.1", port: int = PORT) -> Iterator[str]:
-    """Flower in a process of its own, which stops with this block or with this process. Gives its page."""
-    with subprocess.Popen(
-        [sys.executable, "-m", __name__, host, str(port)],
-        env={**os.environ, "FLEET_URL": url},  # not an argument, which other users could read
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        assert process.stdin and process.stdout
-        close_in_forks(process.stdin)
-        if not (said := process.stdout.readline().strip()).startswith("http://"):
-            raise FleetError(said or "Flower did not start.")
-        yield said
 
 
 def serve(url: str, host: str, port: int, on_ready: Callable[[str], None]) -> None:
@@ -86,7 +60,7 @@ def serve(url: str, host: str, port: int, on_ready: Callable[[str], None]) -> No
     except OSError as error:
         raise FleetError(f"Flower cannot listen on {host}:{port}: {error.strerror}. Choose another address.") from None
     signal.signal(signal.SIGTERM, _stop)
-    on_ready(_page_at(host, port))
+    on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}")
     try:
         flower.start()
     finally:
@@ -115,19 +89,3 @@ def _is_from_this_machine(request: Any) -> bool:
     """Any page in the user's browser can reach loopback. Its requests name another origin, or another host."""
     origin = request.headers.get("Origin")
     return is_loopback(request.host_name.strip("[]")) and (origin is None or urlsplit(origin).netloc == request.host)
-
-
-def _stop_with_the_parent() -> None:
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-if __name__ == "__main__":
-    from fleet.cluster.worker import logs
-
-    logs.configure(json=False, level="error")
-    threading.Thread(target=_stop_with_the_parent, daemon=True).start()
-    try:
-        serve(os.environ["FLEET_URL"], sys.argv[1], int(sys.argv[2]), lambda page: print(page, flush=True))
-    except FleetError as error:
-        print(error)

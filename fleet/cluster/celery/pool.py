@@ -1,14 +1,13 @@
 """The Celery pool that runs thousands of tasks on one asyncio loop.
 
 Celery's hub keeps the main thread, so heartbeats and remote control go on whatever the loop does. Requests cross
-to the loop in batches, and what became of them crosses back as Celery's own task events.
+to the loop in batches. What became of them goes out as Celery's task signals, and crosses back as its task events.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import logging
 import os
 import socket
@@ -16,9 +15,14 @@ import time
 from collections import deque
 from typing import Any
 
+from billiard.einfo import ExceptionInfo
+from celery import signals, states
+from celery.app.task import Context
 from celery.concurrency.base import BasePool
 from celery.worker import state as worker_state
 
+from fleet.core.errors import RunFailed
+from fleet.core.state import State
 from fleet.engine.run import Run
 from fleet.engine.runner import Runner
 
@@ -34,23 +38,23 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.runner: Runner = self.app.fleet_worker.runner
-        self.loop: asyncio.AbstractEventLoop = self.app.fleet_worker.loop
+        self.runner: Runner = self.app.fleet_runner
+        self.loop: asyncio.AbstractEventLoop = self.app.fleet_loop
         self.consumer: Any = None
         self.runner.slots.kept_back = min(self.limit // 50, 16) or int(self.limit >= 8)
         self._inbox: deque[Any] = deque()
-        self._sent_at: float | None = None  # when the loop was told of the inbox, until it has looked
-        self._handed = self._taken = 0  # each is written by one thread
+        self._sent_at: float | None = None  # when the loop was asked to empty the inbox, if it has yet to
+        self._received = self._started = 0  # each is written by one thread
         self._events: deque[tuple[Any, str | None, dict[str, Any]]] = deque()
         self._wants_room = False
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        self.runner.slots.on_free = self._ring
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
+        self.runner.slots.on_free = self._wake_hub
 
     # In the hub's thread.
 
     def register_with_event_loop(self, hub: Any) -> None:
-        hub.add_reader(self._alarm, self._alarm.recv, 4096)
+        hub.add_reader(self._wake_reader, self._wake_reader.recv, 4096)
         hub.call_repeatedly(_TICK_SECONDS, self.tick)
 
     def attach(self, consumer: Any) -> None:
@@ -62,20 +66,20 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         sent_at = self._sent_at
         if self.runner.draining or (sent_at and time.monotonic() - sent_at > _STUCK_SECONDS):
             return 0
-        self._wants_room = True  # before looking, so that a slot freed meanwhile still rings
+        self._wants_room = True  # before looking, so that a slot freed meanwhile still wakes the hub
         slots = self.runner.slots
-        room = (slots.size - slots.busy if urgent else slots.free) - (self._handed - self._taken)
+        room = (slots.size - slots.busy if urgent else slots.free) - (self._received - self._started)
         self._wants_room = room <= 0
         return room
 
     def on_apply(self, request: Any, *args: Any, **options: Any) -> None:
         worker_state.task_reserved(request)
         fields = {"name": request.name, "args": "()", "kwargs": "{}", "retries": 0}
-        self._tell(request, "task-received", root_id=request.root_id, parent_id=request.parent_id, **fields)
-        self._handed += 1
+        self._event(request, "task-received", root_id=request.root_id, parent_id=request.parent_id, **fields)
+        self._received += 1
         self._inbox.append(request)
 
-    def pass_on(self) -> None:
+    def start_delivered(self) -> None:
         if self._inbox and self._sent_at is None:
             self._sent_at = time.monotonic()
             self.loop.call_soon_threadsafe(self._start_all)
@@ -106,13 +110,13 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
     # In the loop's thread.
 
-    def _ring(self) -> None:
+    def _wake_hub(self) -> None:
         if self._wants_room and self.runner.slots.free > 0:
             self._wants_room = False
             with contextlib.suppress(BlockingIOError):
-                self._bell.send(b".")
+                self._wake_writer.send(b".")
 
-    def _tell(self, request: Any, kind: str | None, **fields: Any) -> None:
+    def _event(self, request: Any, kind: str | None, **fields: Any) -> None:
         self._events.append((request, kind, {**fields, "timestamp": time.time()}))
 
     def _start_all(self) -> None:
@@ -121,26 +125,58 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
             self.runner.spawn(self._execute(self._inbox.popleft()))
 
     async def _execute(self, request: Any) -> None:
-        run = None
-        self._taken += 1  # `advance` asks for its slot before it first waits
+        claimed: list[Run] = []
+
+        def on_claim(run: Run) -> None:
+            claimed.append(run)
+            _signal(signals.task_prerun, request, task_id=request.id, task=request.task, args=(), kwargs={})
+            if not run.halt:
+                self._event(request, "task-started")
+
+        self._started += 1  # `advance` asks for its slot before it first waits
         try:
-            run = await self.runner.advance(request.id, on_claim=functools.partial(self._claimed, request))
+            await self.runner.advance(request.id, on_claim=on_claim)
         except Exception:
             log.exception("Run %s could not be advanced. It will be put back in its queue.", request.id)
-        if not (run and run.finished and run.state.stop):
-            # Like a task that Celery replaces, a waiting run stays "started" until its last part ends.
-            return self._tell(request, None)
-        status = run.state.stop.status  # nothing more, since Flower shows it to everyone
-        if status in ("cancelled", "timeout"):
-            self._tell(
-                request, "task-revoked", terminated=bool(run.state.setup), signum=None, expired=status == "timeout"
-            )
-        elif status == "failed":
-            self._tell(request, "task-failed", exception="RunFailed()", traceback=f"See `fleet tree {request.id}`.")
-        else:
-            seconds = max(run.state.stop.at - run.state.record.created, 0) / 1e6  # of all its parts, not just this one
-            self._tell(request, "task-succeeded", result=str(status), runtime=seconds)
+        if claimed and claimed[0].finished:
+            outcome, result = self._report_end(request, claimed[0].state)
+        else:  # like a task that Celery replaces, a waiting run stays "started" until its last part ends
+            outcome, result = states.IGNORED, None
+            self._event(request, None)
+        if claimed:
+            call = {"task_id": request.id, "task": request.task, "args": (), "kwargs": {}}
+            _signal(signals.task_postrun, request, retval=result, state=outcome, **call)
 
-    def _claimed(self, request: Any, run: Run) -> None:
-        if not run.halt:
-            self._tell(request, "task-started")
+    def _report_end(self, request: Any, state: State) -> tuple[str, Any]:
+        """Returns Celery's state and result. Events hold only the status, since Flower shows them to everyone."""
+        stop = state.stop
+        assert stop
+        if stop.status in ("cancelled", "timeout"):
+            how = {"terminated": bool(state.setup), "signum": None, "expired": stop.status == "timeout"}
+            self._event(request, "task-revoked", **how)
+            _signal(signals.task_revoked, request, request=Context(request.request_dict), **how)
+            return states.REVOKED, None
+        if stop.status == "failed":
+            self._event(request, "task-failed", exception="RunFailed()", traceback=f"See `fleet tree {request.id}`.")
+            error = state.exception or RunFailed(stop.detail)
+            if signals.task_failure.receivers:
+                try:
+                    raise error  # ExceptionInfo needs a traceback, and not every failure came with one
+                except BaseException:
+                    details = {"exception": error, "traceback": error.__traceback__, "einfo": ExceptionInfo()}
+                    _signal(signals.task_failure, request, task_id=request.id, args=(), kwargs={}, **details)
+            return states.FAILURE, error
+        seconds = max(stop.at - state.record.created, 0) / 1e6  # of all its parts, not just this one
+        self._event(request, "task-succeeded", result=str(stop.status), runtime=seconds)
+        _signal(signals.task_success, request, result=stop.answer, runtime=seconds)
+        return states.SUCCESS, stop.answer
+
+
+def _signal(signal: Any, request: Any, /, **arguments: Any) -> None:
+    """Receivers read `task.request`, which is one for each thread, so it is set only while they run."""
+    if signal.receivers:
+        request.task.push_request(request.request_dict, called_directly=False)
+        try:
+            signal.send(sender=request.task, **arguments)
+        finally:
+            request.task.pop_request()

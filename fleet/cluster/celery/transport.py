@@ -41,7 +41,7 @@ _sentinel_pools: weakref.WeakSet[Any] = weakref.WeakSet()
 class Intake(Protocol):
     def room(self, urgent: bool = False) -> int: ...
 
-    def pass_on(self) -> None:
+    def start_delivered(self) -> None:
         """Start the requests that have been delivered."""
 
 
@@ -49,7 +49,7 @@ class _QoS(virtual.QoS):
     restore_at_shutdown = False
 
     def can_consume(self) -> bool:
-        # A BRPOP that is under way has taken its message, or soon will. Left unread, that message would be stuck.
+        # A BRPOP that was sent must be read even if there is no room now, or its message would be stuck.
         channel = self.channel
         return bool(channel._in_poll or channel.intake is None or channel.intake.room() > 0)
 
@@ -73,7 +73,7 @@ class _WakeUps(redis.Channel):
     intake: Intake | None = None  # set on the channel that consumes tasks
 
     def _queue_bind(self, *binding: Any) -> None:
-        # The store's script pushes to the lists itself, so a full Redis need not keep a worker from helping.
+        # The store's script pushes to the lists itself, so a worker needs no binding and can start on a full Redis.
         with contextlib.suppress(OutOfMemoryError):
             super()._queue_bind(*binding)  # type: ignore[no-untyped-call]
 
@@ -110,7 +110,7 @@ class _WakeUps(redis.Channel):
             raise
         finally:
             self._in_poll = None
-        if not self._hand_over(replies):
+        if not self._deliver_all(replies):
             raise Empty
         return True
 
@@ -120,9 +120,9 @@ class _WakeUps(redis.Channel):
             by_priority = zip(*(self._lists_of(queue, _SMALL_JOBS_LISTS) for queue in self.active_queues), strict=True)
             queues = [self.global_keyprefix + name for names in by_priority for name in names]
             with self.conn_or_acquire() as client:
-                self._hand_over([client.eval(_TAKE, len(queues), *queues, room)])
+                self._deliver_all([client.eval(_TAKE, len(queues), *queues, room)])
 
-    def _hand_over(self, replies: list[list[bytes] | None]) -> bool:
+    def _deliver_all(self, replies: list[list[bytes] | None]) -> bool:
         """Each reply is the name of a list and then its messages, or nothing."""
         for key, *messages in filter(None, replies):
             queue = key.decode().removeprefix(self.global_keyprefix).rsplit(self.sep, 1)[0]
@@ -133,7 +133,7 @@ class _WakeUps(redis.Channel):
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
                     log.warning("Dropped a message in the queue %s that cannot be read: %r", queue, error)
         if self.intake:
-            self.intake.pass_on()
+            self.intake.start_delivered()
         return any(replies)
 
 
@@ -147,7 +147,7 @@ class _SentinelWakeUps(_WakeUps, redis.SentinelChannel):
 
 
 def leave_old_master(master: tuple[str, int]) -> None:
-    """From any thread. By itself the consumer would stay until it is thrown out, or has timed out on each socket."""
+    """Break Celery's connections to any other server, which would last until each had timed out. From any thread."""
     for pool in list(_sentinel_pools):
         for connection in [*pool._in_use_connections, *pool._available_connections]:
             if (sock := connection._sock) and (connection.host, connection.port) != master:

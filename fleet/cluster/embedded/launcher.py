@@ -1,4 +1,4 @@
-"""One process's share in the embedded cluster: its use of the Redis, and the workers that it started."""
+"""A process's use of the embedded cluster: it keeps the Redis running, and may start workers of its own."""
 
 from __future__ import annotations
 
@@ -54,9 +54,9 @@ class Embedded:
             )
         self.server = Server(directory)
         self.url, self.directory = self.server.url, self.server.directory
-        self._present = lock(self.directory / CLIENTS_LOCK, fcntl.LOCK_SH)
+        self._client_lock = lock(self.directory / CLIENTS_LOCK, fcntl.LOCK_SH)
         self._owner = os.getpid()
-        self._crews: list[subprocess.Popen[str]] = []
+        self._supervisors: list[subprocess.Popen[str]] = []
 
     def start_workers(
         self, app: str | os.PathLike[str] | ModuleType, count: int, concurrency: int, queues: Sequence[str] = ()
@@ -68,44 +68,38 @@ class Embedded:
         home = home_queue(located)
         if not count:
             return located, home
-        orders = {"app": located, "directory": str(self.directory), "count": count, "concurrency": concurrency}
-        env = {**os.environ, "PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)}
+        options = {"app": located, "count": count, "concurrency": concurrency, "queues": [home, *queues]}
         with open(self.directory / "workers.log", "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-            crew = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "fleet.cluster.embedded.supervisor",
-                    json.dumps({**orders, "queues": [home, *queues]}),
-                ],
-                stdin=subprocess.PIPE,  # its end tells the crew that this process has gone, however it went
+            supervisor = subprocess.Popen(
+                [sys.executable, "-m", "fleet.cluster.embedded.supervisor", self.directory, json.dumps(options)],
+                stdin=subprocess.PIPE,  # its end tells the supervisor that this process has gone
                 stdout=subprocess.PIPE,
                 stderr=out,
-                env=env,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)},
                 text=True,
                 start_new_session=True,  # Ctrl+C is for this process to act on
             )
-        self._crews.append(crew)
-        assert crew.stdin and crew.stdout
-        close_in_forks(crew.stdin)
-        if (said := crew.stdout.readline().strip()) != READY:
+        self._supervisors.append(supervisor)
+        assert supervisor.stdin and supervisor.stdout
+        close_in_forks(supervisor.stdin)
+        if (said := supervisor.stdout.readline().strip()) != READY:
             raise FleetError(said or f"The workers did not start. See {self.directory / 'workers.log'}.")
         return located, home
 
     def close(self) -> None:
-        if os.getpid() != self._owner:  # a forked child may use the cluster, but has no share in it
+        if os.getpid() != self._owner:  # a forked child may use the cluster, but does not own it
             return
-        if self._present:
-            self._present.close()
-        for crew in self._crews:
-            assert crew.stdin and crew.stdout
-            crew.stdin.close()
-            with crew.stdout:
-                said = crew.stdout.readline().strip()
+        if self._client_lock:
+            self._client_lock.close()
+        for supervisor in self._supervisors:
+            assert supervisor.stdin and supervisor.stdout
+            supervisor.stdin.close()
+            with supervisor.stdout:
+                said = supervisor.stdout.readline().strip()
             if said == DRAINING:
                 log.warning("The workers will stop once their calls in flight have finished and been saved.")
             if said:
-                threading.Thread(target=crew.wait, daemon=True).start()
+                threading.Thread(target=supervisor.wait, daemon=True).start()
             else:
-                crew.wait()
+                supervisor.wait()
         self.server.leave()

@@ -1,4 +1,4 @@
-"""An embedded worker: the ordinary Worker, started by a crew instead of by `fleet worker`."""
+"""An embedded worker: the ordinary Worker, started by a supervisor instead of by `fleet worker`."""
 
 from __future__ import annotations
 
@@ -6,27 +6,18 @@ import json
 import logging
 import os
 import sys
-import threading
-from collections.abc import Callable
 from typing import Any
 
 from fleet.cluster.worker.worker import Worker
 from fleet.core.errors import FleetError
 from fleet.engine.addresses import App
-
-
-def _when_stdin_ends(action: Callable[[], None]) -> None:
-    """That is how the supervisor stops its workers, and it also happens if the supervisor is killed."""
-    os.read(0, 1)
-    action()
+from fleet.forks import when_parent_leaves
 
 
 def main(app: str, errors: int, queues: list[str], **options: Any) -> None:
     logging.basicConfig(format="%(asctime)s [%(process)d] %(levelname)s %(message)s")
     worker: Worker | None = None
-    threading.Thread(
-        target=_when_stdin_ends, args=[lambda: worker.stop() if worker else os._exit(0)], daemon=True
-    ).start()
+    when_parent_leaves(lambda: worker.stop() if worker else os._exit(0))
     try:
         os.environ["FLEET_LOADING_APP"] = str(os.getpid())
         loaded = App.load(app)

@@ -22,7 +22,7 @@ _TICK_SECONDS = 0.25
 _STUCK_AFTER = 5  # leases
 
 
-class _Pulse:
+class _LoopLag:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._due = loop, time.monotonic()
         loop.call_soon_threadsafe(self._tick)
@@ -40,7 +40,7 @@ class Health:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.runs, self._keeper = _Pulse(worker.loop), _Pulse(worker.heartbeat.loop)
+        self.runs, self._heartbeat = _LoopLag(worker.loop), _LoopLag(worker.heartbeat.loop)
 
     def dead(self) -> str | None:
         """Only what a restart would cure. A stuck worker still renews its leases, so nothing else frees its runs."""
@@ -57,7 +57,7 @@ class Health:
         return self._blocked(worker.lease)
 
     def _blocked(self, seconds: float) -> str | None:
-        lag = max(self.runs.lag(), self._keeper.lag())
+        lag = max(self.runs.lag(), self._heartbeat.lag())
         return f"An event loop has been blocked for {lag:.0f} s." if lag > seconds else None
 
 

@@ -1,4 +1,4 @@
-"""A worker process: Celery's consumer on the main thread, runs on one event loop, and the keeper on another."""
+"""A worker process: Celery's consumer on the main thread, runs on one event loop, and the heartbeat on another."""
 
 from __future__ import annotations
 
@@ -18,12 +18,8 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NoReturn
 
-from celery import bootsteps
-from celery.worker import state as worker_state
-
-from fleet.cluster.celery.app import worker_app
+from fleet.cluster.celery import consumer
 from fleet.cluster.celery.messages import message_for
-from fleet.cluster.celery.pool import AsyncioPool
 from fleet.cluster.intake import admit_items
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
@@ -47,15 +43,6 @@ log = logging.getLogger("fleet")
 
 CONCURRENCY = 500
 GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
-
-
-class _AttachPool(bootsteps.StartStopStep):  # type: ignore[misc]
-    """Runs each time the consumer has connected."""
-
-    requires = ("celery.worker.consumer.tasks:Tasks", "celery.worker.consumer.events:Events")
-
-    def start(self, consumer: Any) -> None:
-        consumer.pool.attach(consumer)
 
 
 class Worker:
@@ -106,26 +93,14 @@ class Worker:
         _raise_open_file_limit()
         for agent in self.app.paths:
             agent.model.prepare()
-        celery = worker_app(self.url)
-        celery.fleet_worker = self
-        celery.steps["consumer"].add(_AttachPool)
         share_celery_app()
-        controller = celery.WorkController(
-            hostname=self.name,
-            pool_cls=AsyncioPool,
-            concurrency=self.runner.slots.size,
-            queues=self.queues,
-            without_mingle=True,  # both only share the revoked ids and clocks, which Redis holds here
-            without_gossip=True,
-            ready_callback=self._on_ready,
-        )
         for number in (signal.SIGTERM, signal.SIGINT):
             handle_signal(number, self._on_stop_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             handle_signal(signal.SIGHUP, self.stop)
-        controller.start()
+        code = consumer.consume(self.url, self.runner, self.loop, self.heartbeat.revoke, self._on_ready)
         wait_for(self._drain(), self.loop)  # Celery may have stopped by itself, as it does for `control shutdown`
-        self._exit(int(controller.exitcode or 0))
+        self._exit(code)
 
     def stop(self) -> None:
         """Drain and exit. From any thread."""
@@ -136,16 +111,14 @@ class Worker:
             self.grace = 0
         self.stop()
 
-    def _on_ready(self, consumer: Any) -> None:
-        if not self.ready:
-            wait_for(self.heartbeat.start(), self.heartbeat.loop)
-            self.soon(lambda: vital.task("the collection of provider batches", collect(self.runner, self.store)))
-            self.soon(lambda: vital.task("the delivery of notifications", self.deliveries.serve()))
-            # What is loaded by now stays. Without this, each collection would walk all of it again.
-            gc.freeze()
-            collect_seldom(self)
-            self.ready = True
-            log.info("%s serves %s on %s.", self.name, ", ".join(self.app.names), ", ".join(self.queues))
+    def _on_ready(self) -> None:
+        wait_for(self.heartbeat.start(), self.heartbeat.loop)
+        self.soon(lambda: vital.task("the collection of provider batches", collect(self.runner, self.store)))
+        self.soon(lambda: vital.task("the delivery of notifications", self.deliveries.serve()))
+        gc.freeze()  # what is loaded by now stays, so collections need not walk it again
+        collect_seldom(self)
+        self.ready = True
+        log.info("%s serves %s on %s.", self.name, ", ".join(self.app.names), ", ".join(self.queues))
 
     def soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Do this on the runs' loop, from any thread."""
@@ -180,6 +153,7 @@ class Worker:
         runner = self.runner
         runner.draining, began = True, time.monotonic()
         log.info("Draining: %d runs have %g s to finish their steps.", len(runner.held), self.grace)
+        consumer.announce_shutdown(self.name)
         deadline = math.inf  # for the runs that were cut off to be handed back
         while runner.leases and time.monotonic() < deadline:
             if time.monotonic() - began >= self.grace:
@@ -194,7 +168,7 @@ class Worker:
             async with asyncio.timeout(3):
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.heartbeat.stop(), self.heartbeat.loop))
         await asyncio.sleep(0.25)  # one more tick of the hub, for the last task events
-        worker_state.should_stop = 0
+        consumer.stop()
         threading.Timer(3, self._exit, [0]).start()  # Celery cannot say goodbye to a Redis that is away
 
     def _exit(self, code: int) -> NoReturn:
