@@ -1,9 +1,11 @@
 PYTHON ?= python3
+# Tests spend much of their time waiting for other processes, so there are more of them than cores.
+JOBS ?= 5
 BIN := .venv/bin
 READY := .venv/ready
 DEMO := .fleet/demo
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test unit lint chaos bench
 
 demo: $(READY)
 	$(BIN)/fleet research examples/research/questions.csv --corpus examples/research/handbook --model offline \
@@ -11,7 +13,10 @@ demo: $(READY)
 	@cat $(DEMO)/answers.csv
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+
+unit: $(READY)
+	$(BIN)/pytest tests/unit
 
 lint: $(READY)
 	$(BIN)/ruff check .

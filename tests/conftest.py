@@ -1,10 +1,36 @@
 import os
 import signal
+import sys
 
 import pytest
 
 # A shell starts a background job with SIGINT ignored, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Hundreds of processes import Fleet, and each would compile it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+_in_unit_test = False
+
+
+def pytest_itemcollected(item):
+    """A test's folder gives its tier."""
+    folder = item.path.relative_to(item.config.rootpath / "tests").parts[0]
+    item.add_marker(folder if folder in ("unit", "operations") else "integration")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    global _in_unit_test
+    _in_unit_test = bool(item.get_closest_marker("unit"))
+    return (yield)
+
+
+def unit_tests_start_no_process(event, args):
+    if _in_unit_test and event in ("subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"):
+        pytest.fail(f"A unit test may not start a process ({event}). Move it out of tests/unit.")
+
+
+sys.addaudithook(unit_tests_start_no_process)
 
 
 @pytest.fixture(autouse=True, scope="session")

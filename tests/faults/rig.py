@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import redis
 
 from fleet import Cluster
 from fleet.cluster.embedded.server import server_binary
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 APP = "tests.faults.app"
@@ -42,16 +42,11 @@ def _work(words, env, log):
     sys.exit(main(words))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Redis:
     """Without `appendfsync`, every write reaches the system before its reply, so a killed server loses nothing."""
 
     def __init__(self, folder, *first, **settings):
-        self.folder, self.port = Path(tempfile.mkdtemp(dir=folder)), free_port()
+        self.folder, self.port = Path(tempfile.mkdtemp(dir=folder)), free_ports(1)[0]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         defaults = {"bind": "127.0.0.1", "port": self.port, "dir": self.folder, "logfile": "log"}
         settings = defaults | ({} if first else {"appendonly": "yes", "appendfsync": "no", "save": ""}) | settings

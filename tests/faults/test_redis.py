@@ -12,7 +12,8 @@ import pytest
 from fleet import Cluster, FleetError
 from tests.faults import promises
 from tests.faults.plans import call, child, expected, fan, plan, unmarked
-from tests.faults.rig import Redis, Rig, free_port
+from tests.faults.rig import Redis, Rig
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 BUSY = [
@@ -133,10 +134,13 @@ def test_a_cluster_works_through_a_sentinel_over_tls(tmp_path):
     key, cert = certificate(tmp_path)
     tls = {"tls_cert_file": cert, "tls_key_file": key, "tls_ca_cert_file": cert, "tls_auth_clients": "no"}
     with contextlib.ExitStack() as stack:
-        stack.callback(Redis(tmp_path, tls_port=(port := free_port()), **tls).stop)
+        stack.callback(Redis(tmp_path, tls_port=(port := free_ports(1)[0]), **tls).stop)
         (conf := tmp_path / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {port} 1\n")
+        (port,) = free_ports(1)
         stack.callback(
-            Redis(tmp_path, str(conf), "--sentinel", tls_port=(port := free_port()), tls_replication="yes", **tls).stop
+            Redis(
+                tmp_path, str(conf), "--sentinel", tls_port=(port := free_ports(1)[0]), tls_replication="yes", **tls
+            ).stop
         )
         url = f"sentinel://127.0.0.1:{port}/1?master=main&ssl=true"
         with Rig(tmp_path, url=f"{url}&ssl_ca_certs={cert}") as rig:
@@ -160,7 +164,7 @@ def test_a_cluster_works_with_its_login_in_the_query_and_without_dangerous_comma
 @needs_tls
 def test_a_cluster_works_over_tls_and_checks_the_certificate(tmp_path):
     key, cert = certificate(tmp_path)
-    port = free_port()
+    port = free_ports(1)[0]
     server = Redis(tmp_path, tls_port=port, tls_cert_file=cert, tls_key_file=key, tls_auth_clients="no")
     try:
         with Rig(tmp_path, url=f"rediss://127.0.0.1:{port}/1?ssl_ca_certs={cert}") as rig:

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from tests.operations.programs import ROOT, fetch, fetch_json, free_ports, running
+from tests.operations.programs import ROOT, fetch, fetch_json, running
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 LISTENERS = [

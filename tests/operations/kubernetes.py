@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import yaml
 
-from tests.operations.programs import ROOT, SEARCH_PATH, free_ports, run, running
+from tests.operations.programs import ROOT, SEARCH_PATH, run, running
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 TARGETS = sorted(

@@ -3,12 +3,11 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,6 @@ import pytest
 ROOT = Path(__file__).parents[2]
 TOOLS = Path(os.environ.get("FLEET_TOOLS", ROOT / ".tools"))
 SEARCH_PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], str(TOOLS / "bin")])
-_reserved = ExitStack()
 
 
 def program(name):
@@ -41,21 +39,6 @@ def running(name, *args, log, **options):
     finally:
         process.kill()
         process.wait()
-
-
-def free_ports(count):
-    """Ports that refuse connections until a test's server listens there.
-
-    They stay bound, so that no other process is given them. Linux lets a server share one; macOS does not.
-    """
-    sockets = [_reserved.enter_context(socket.socket()) for _ in range(count)]
-    for each in sockets:
-        each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        each.bind(("127.0.0.1", 0))
-    ports = [each.getsockname()[1] for each in sockets]
-    if sys.platform != "linux":
-        _reserved.close()
-    return ports
 
 
 def fetch(url, data=None, headers=None):

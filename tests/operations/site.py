@@ -13,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from fleet import Cluster
 from fleet.cluster.embedded.server import server_binary
 from fleet.testing.server import ScriptedServer
-from tests.operations.programs import ROOT, SEARCH_PATH, fetch, free_ports, run, running
+from tests.operations.programs import ROOT, SEARCH_PATH, fetch, run, running
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 APP = "tests.operations.agents"

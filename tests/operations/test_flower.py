@@ -5,8 +5,9 @@ import pytest
 
 from fleet import FleetError
 from fleet.cli import flower
-from tests.operations.programs import fetch, fetch_json, free_ports
+from tests.operations.programs import fetch, fetch_json
 from tests.operations.site import Site, holders_at
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 STATES = {"done": "SUCCESS", "failed": "FAILURE", "cancelled": "REVOKED", "running": "STARTED", "waiting": "STARTED"}

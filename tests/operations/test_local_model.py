@@ -11,8 +11,9 @@ import pytest
 
 from fleet import Agent, Anthropic, Message, Reporter, State
 from fleet.models import OpenAI
-from tests.operations.programs import fetch, free_ports
+from tests.operations.programs import fetch
 from tests.operations.site import Site
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 WEIGHTS = os.environ.get("FLEET_TEST_GGUF")

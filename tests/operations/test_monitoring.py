@@ -11,8 +11,9 @@ import yaml
 
 from fleet import Limits
 from tests.operations.kubernetes import find
-from tests.operations.programs import ROOT, fetch, fetch_json, free_ports, run
+from tests.operations.programs import ROOT, fetch, fetch_json, run
 from tests.operations.site import API_KEY, Site, holders_at
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 OBSERVABILITY = ROOT / "observability"

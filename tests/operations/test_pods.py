@@ -15,7 +15,8 @@ import pytest
 
 from fleet.testing.server import ScriptedServer
 from tests.operations.kubernetes import find, pod_of, render
-from tests.operations.programs import ROOT, SEARCH_PATH, fetch, free_ports, run, running
+from tests.operations.programs import ROOT, SEARCH_PATH, fetch, run, running
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 EXAMPLE = ROOT / "examples/research"

@@ -21,8 +21,9 @@ from fleet.telemetry.spans import Span
 from fleet.telemetry.tracing import span_context
 from fleet.testing.server.traces import read_spans
 from tests.operations.jaeger import jaeger_server
-from tests.operations.programs import free_ports, run
+from tests.operations.programs import run
 from tests.operations.site import API_KEY, Site, holders_at
+from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 ROWS = 5000
