@@ -53,10 +53,12 @@ if TYPE_CHECKING:
     from fleet.core.usage import Usage as Usage
     from fleet.engine.approvals import Approval as Approval
     from fleet.models import Anthropic as Anthropic
+    from fleet.models import Bedrock as Bedrock
     from fleet.models import Fallback as Fallback
     from fleet.models import Model as Model
     from fleet.models import Ollama as Ollama
     from fleet.models import OpenAI as OpenAI
+    from fleet.models import Vertex as Vertex
     from fleet.stores.files import FileStore as FileStore
     from fleet.stores.redis.snapshots import JobStatus as JobStatus
     from fleet.terminal import Terminal as Terminal
@@ -89,7 +91,7 @@ _MODULES = {
     "core.usage": "Price Usage",
     "tools.subagent": "agent_tool",
     "tools.mcp": "mcp_tools",
-    "models": "Anthropic Fallback Model Ollama OpenAI",
+    "models": "Anthropic Bedrock Fallback Model Ollama OpenAI Vertex",
     "tools.parallel": "parallelize",
     "engine.approvals": "Approval",
     "tools.spawn": "subagent_tools",

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import orjson
 
 from fleet.core.messages import Json
-from fleet.models.hosted import retry_after
+from fleet.models.failures import retry_after
 from fleet.notifications.registry import Channel, Completed, DeliveryError, Target, on_job_completed, register
 
 __all__ = [

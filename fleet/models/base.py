@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -14,8 +15,46 @@ from fleet.core.messages import Json, Message, Setup
 from fleet.core.quota import Quota
 from fleet.core.state import State
 from fleet.core.usage import Price, Tally
+from fleet.models.wire import parse
 
 T = TypeVar("T")
+READ_SECONDS = 600.0  # of silence, after which a connection is given up
+NO_ANSWER = "no_answer"
+"""The stop reason of a reply that the provider calls finished, but that holds only thinking."""
+INVALID_JSON = "INVALID_JSON"
+"""The only argument of a call whose arguments were no JSON object. Tools refuse it, and the model tries again."""
+
+
+def arguments_of(given: Any) -> Json:
+    """A call's arguments, from an object or from its JSON, which some models encode twice."""
+    arguments = given or {}
+    try:
+        while isinstance(arguments, str):
+            arguments = parse(arguments)
+    except ValueError:
+        return {INVALID_JSON: given}
+    return arguments if isinstance(arguments, dict) else {INVALID_JSON: given}
+
+
+class Login(NamedTuple):
+    """Where a request goes, and as whom."""
+
+    key: str | None
+    url: str | None
+    headers: tuple[tuple[str, str], ...] = ()
+    read_seconds: float = READ_SECONDS
+    key_source: str = "its api_key"  # for messages
+    trusts_environment: bool = False  # the address is the one that the SDK's own variables are meant for
+    place: tuple[str | None, ...] = ()  # a cloud's region and project
+
+    def redact(self, text: str) -> str:
+        """Some servers repeat a key that they refuse."""
+        for secret in (self.key, *(value for _, value in self.headers)):
+            text = text.replace(secret, "[secret]") if secret and len(secret) >= 8 else text
+        return text
+
+    def __repr__(self) -> str:
+        return "<login>"
 
 
 @dataclass(slots=True)
@@ -140,6 +179,10 @@ class Model(ABC):
         """The price with every surcharge that the provider may add to this request. Budgets reserve by it."""
         return self.price
 
+    def quota_tokens(self, used: Tally) -> int:
+        """How many of a reply's prompt tokens count against the provider's quota."""
+        return used.input_tokens + used.cache_write_tokens
+
     def warms_cache(self, request: Request) -> bool:
         """Whether one sibling should put the shared prefix into the provider's cache before the others ask."""
         return False
@@ -159,12 +202,12 @@ class Model(ABC):
         return f"<model {self.source}>"
 
 
-_clients: dict[tuple[asyncio.AbstractEventLoop, Any], tuple[Any, AsyncIterator[None]]] = {}
+_clients: dict[tuple[int, asyncio.AbstractEventLoop, Any], tuple[Any, AsyncIterator[None]]] = {}
 
 
 async def client_for(key: Any, make: Callable[[], T], close: Callable[[T], Awaitable[None]]) -> T:
-    """One client for each event loop and key, closed when that loop shuts down."""
-    slot = (asyncio.get_running_loop(), key)
+    """One client for each process, event loop and key, closed when that loop shuts down."""
+    slot = (os.getpid(), asyncio.get_running_loop(), key)
     if slot not in _clients:
         client = make()
 
@@ -173,7 +216,8 @@ async def client_for(key: Any, make: Callable[[], T], close: Callable[[T], Await
                 yield
             finally:
                 del _clients[slot]
-                await close(client)
+                if slot[0] == os.getpid():  # after a fork, its connections are still the parent's
+                    await close(client)
 
         _clients[slot] = (client, lifetime())
         await anext(_clients[slot][1])

@@ -6,11 +6,19 @@ import functools
 import re
 from collections.abc import Callable
 
+from fleet.models.anthropic.clouds import Bedrock, Vertex
 from fleet.models.anthropic.model import Anthropic
 from fleet.models.base import Model
-from fleet.models.openai.model import Ollama, OpenAI
+from fleet.models.openai.model import OpenAI
+from fleet.models.openai.ollama import Ollama
 
-_PROVIDERS: dict[str, Callable[[str], Model]] = {"anthropic": Anthropic, "openai": OpenAI, "ollama": Ollama}
+_PROVIDERS: dict[str, Callable[[str], Model]] = {
+    "anthropic": Anthropic,
+    "openai": OpenAI,
+    "ollama": Ollama,
+    "bedrock": Bedrock,
+    "vertex": Vertex,
+}
 
 
 @functools.lru_cache(maxsize=256)
@@ -24,5 +32,5 @@ def model_named(name: str) -> Model:
         return OpenAI(name)
     raise ValueError(
         f"Unknown model {name!r}. Use a Claude or GPT id such as 'claude-haiku-5-5', or name the API that serves it: "
-        "'anthropic/NAME', 'openai/NAME' or 'ollama/NAME'."
+        "'anthropic/NAME', 'bedrock/NAME', 'vertex/NAME', 'openai/NAME' or 'ollama/NAME'."
     )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from fleet.core.usage import NANOS_PER_DOLLAR, Price, Tally, Usage
@@ -15,6 +17,22 @@ class Listing(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
+def vendor_at(url: str | None) -> str | None:
+    """The price list's name for whoever serves this address."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return next((each.id for each in get_snapshot().providers if re.match(each.api_pattern, url or "")), None)
+
+
+@functools.lru_cache(maxsize=256)
+def scaled(price: Price, factor: float) -> Price:
+    """The price with a surcharge on tokens. Searches have none."""
+    rates = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+    changed: dict[str, Any] = {name: rate * factor for name in rates if (rate := getattr(price, name))}
+    return replace(price, above=price.above and (price.above[0], scaled(price.above[1], factor)), **changed)
+
+
+@functools.lru_cache(maxsize=256)
 def listing(provider: str, model: str) -> Listing:
     import genai_prices
 
@@ -22,7 +40,9 @@ def listing(provider: str, model: str) -> Listing:
         found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider or None)
     except LookupError:
         return Listing()
-    rates: Any = found.model_price
+    # Some prices follow the time of day or of the week. The dearest keeps a budget safe.
+    hours = (datetime.now(UTC) + timedelta(hours=hour) for hour in range(0, 7 * 24))
+    rates: Any = max(map(found.model.get_prices, hours), key=lambda each: _rate_above(each.output_mtok, 0) or 0)
     if rates.input_mtok is None or rates.output_mtok is None:
         return Listing(None, found.model.context_window)
     listed = [rates.input_mtok, rates.output_mtok, rates.cache_read_mtok, rates.cache_write_mtok]

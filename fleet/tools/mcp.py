@@ -21,7 +21,7 @@ from fleet.core.messages import Json
 from fleet.core.results import as_text
 from fleet.core.tools import DirectTool
 from fleet.event_loop import on_loop, wait_for
-from fleet.models.openai.chat import INVALID_JSON
+from fleet.models.base import INVALID_JSON
 
 if TYPE_CHECKING:
     import mcp

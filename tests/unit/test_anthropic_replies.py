@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from fleet import Agent, Anthropic, FleetError, Message, Reporter, State, StoppedByLimit, nested_turns, web_search
-from fleet.permissions import DenyByName
+from fleet.permissions import AllowByName, DenyByName
 from fleet.testing.server import Call, Cited, Page, Reply, ScriptedServer, Thinking, WebSearch
 
 PAGE = Page("https://example.com/tides", "Tides", "High water is at noon.")
@@ -134,12 +134,11 @@ def test_a_broken_stream_is_tried_again_and_counted_as_presumed(exchange, how):
     assert exchange.state.usage.presumed_cost > 0
 
 
-def test_a_signed_conversation_does_not_go_on_with_a_provider_tool_that_is_now_denied(exchange):
+def test_a_signed_conversation_goes_on_without_a_provider_tool_that_is_now_denied(exchange):
     exchange("At noon.")
     exchange.state.add_message(Message.user("And low water?"))
-    with pytest.raises(FleetError, match="do not allow web_search"):
-        exchange("At six.", permissions=[DenyByName("web_*")])
-    assert len(exchange.bodies) == 1
+    assert exchange("At six.", permissions=[DenyByName("web_*"), AllowByName("*")]) == "At six."
+    assert "web_search" not in exchange.server.requests[1].tools
 
 
 class Tide(BaseModel):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
@@ -9,21 +10,24 @@ from typing import TYPE_CHECKING
 import orjson
 
 from fleet.core.messages import Json
-from fleet.models.anthropic.replies import classify, completion_of
-from fleet.models.base import Completion, ErrorKind, ModelError, Request
-from fleet.models.hosted import UNREADABLE, storable, unreadable
+from fleet.models.anthropic.replies import STATUSES, completion_of, failure_of
+from fleet.models.anthropic.usage import Tariff
+from fleet.models.base import Completion, ErrorKind, Login, ModelError, Request
+from fleet.models.blocks import checked
+from fleet.models.failures import UNREADABLE, Refused, unreadable
+from fleet.models.wire import storable
 
 if TYPE_CHECKING:
     import anthropic
 
-_LASTING = ("authentication_error", "permission_error", "billing_error", "not_found_error")
+LONGEST_CALL_SECONDS = 1800  # a batch may be 256 MB
 
 
 class Batches:
     def __init__(
-        self, name: str, encode: Callable[[Request], bytes], client: Callable[[], Awaitable[anthropic.AsyncAnthropic]]
+        self, name: str, tariff: Tariff, encode: Callable[[Request], bytes], login: Callable[[], Awaitable[Login]]
     ) -> None:
-        self._name, self._encode, self._connect = name, encode, client
+        self._name, self._tariff, self._encode, self._login = name, tariff, encode, login
 
     def encode(self, request: Request) -> bytes:
         return self._encode(request)
@@ -73,32 +77,48 @@ class Batches:
         return found
 
     async def results(self, id: str) -> AsyncIterator[tuple[str, Completion | ModelError]]:
-        """Each request's key and outcome, in any order."""
         async with self._client() as client:
-            async for line in await client.messages.batches.results(id):
-                try:
-                    outcome = self._outcome(storable(line.result.to_dict(warnings=False)))
-                except UNREADABLE as error:
-                    outcome = unreadable(self._name, error)
-                yield line.custom_id, outcome
+            lines = aiter(await client.messages.batches.results(id))
+        while True:
+            async with self._limited():  # never around the yield, or it would time the caller
+                line = await anext(lines, None)
+            if line is None:
+                return
+            try:
+                outcome = self._outcome(storable(line.result.to_dict(warnings=False)))
+            except UNREADABLE as error:
+                outcome = unreadable(self._name, error)
+            yield line.custom_id, outcome
 
     def _outcome(self, result: Json) -> Completion | ModelError:
         if result["type"] == "succeeded":
-            return completion_of(result["message"], {})
+            return checked(completion_of(result["message"], {}, self._tariff))
         if result["type"] != "errored":
             return ModelError(f"The request to {self._name} was {result['type']} in its batch.", ErrorKind.TRANSIENT)
         error = result["error"]["error"]
-        text = f"{self._name} answered in a batch: {error['message'].rstrip('.')}."
-        if error["type"] in ("invalid_request_error", "request_too_large"):
-            return ModelError(text)
-        return ModelError(text, ErrorKind.PERMANENT if error["type"] in _LASTING else ErrorKind.TRANSIENT)
+        status, code = STATUSES.get(error["type"], 500), (error.get("details") or {}).get("error_code") or ""
+        refusal = Refused(f"In a batch, {self._name}", status, error["message"], {}, code=code)
+        # A batch has no pace to slow, and its other requests share its model.
+        in_a_batch = {ErrorKind.QUOTA: ErrorKind.TRANSIENT, ErrorKind.UNKNOWN_MODEL: ErrorKind.PERMANENT}
+        return ModelError(str(refusal), in_a_batch.get(refusal.kind, refusal.kind))
 
     @contextlib.asynccontextmanager
     async def _client(self) -> AsyncIterator[anthropic.AsyncAnthropic]:
-        import anthropic
-        import httpx2
+        from fleet.models.anthropic.connection import Connection
+        from fleet.models.connections import sdk_client
 
+        async with self._limited():
+            yield (await sdk_client(Connection, await self._login())).sdk
+
+    @contextlib.asynccontextmanager
+    async def _limited(self) -> AsyncIterator[None]:
+        from fleet.models.anthropic.connection import ERRORS
+
+        api = f"The batch API of {self._name}"
         try:
-            yield await self._connect()
-        except (anthropic.AnthropicError, httpx2.TransportError) as error:
-            raise classify(error, f"The batch API of {self._name}") from error
+            async with asyncio.timeout(LONGEST_CALL_SECONDS):
+                yield
+        except ERRORS as error:
+            raise failure_of(error, api, await self._login()) from error
+        except TimeoutError:
+            raise ModelError(f"{api} took too long to answer.", ErrorKind.TRANSIENT, billed=True) from None

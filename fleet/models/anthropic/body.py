@@ -3,75 +3,95 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Set
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 import orjson
 
 from fleet.core.messages import Json, Setup
+from fleet.models.anthropic.messages import messages_of
+from fleet.models.anthropic.schemas import output_format, tool_spec
 from fleet.models.base import Request
+from fleet.models.hosted import Remedy
+from fleet.models.schemas import asking_for
+from fleet.models.wire import encode
 
 _BREAKPOINTS = {"5m": {"type": "ephemeral"}, "1h": {"type": "ephemeral", "ttl": "1h"}}
 _LOOKBACK_BLOCKS = 20
+_MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+class _Prefix(NamedTuple):
+    fields: Json  # the system prompt and the tools, encoded
+    format: Json | None
+    aliases: dict[str, dict[str, str]]
 
 
 @functools.lru_cache(maxsize=256)
-def _prefix(setup: Setup, ttl: str | None) -> Json:
-    """What comes before the messages, encoded once. With a `ttl`, it ends in a breakpoint."""
-    tools: list[Json] = list(setup.tools)
+def _prefix(setup: Setup, ttl: str | None, day: int, show_schema: bool) -> _Prefix:
+    """What comes before the messages. With a `ttl`, it ends in a breakpoint."""
+    specs = [tool_spec(spec) for spec in setup.tools]
+    tools = [spec for spec, _ in specs]
     system: Any = setup.system
+    if any(tool.get("type", "").startswith("web_search") for tool in tools):
+        # The day on which the run began, since a change would void its thinking and its cache.
+        date = f"Today's date is {datetime.fromtimestamp(day * 86_400, UTC):%Y-%m-%d}, as of this conversation's start."
+        system = f"{system}\n\n{date}" if system else date
+    format = output_format(setup.output_schema) if setup.output_schema and not show_schema else None
+    if setup.output_schema and not format:
+        system = asking_for(setup.output_schema, system)
     if ttl and system:
         system = [{"type": "text", "text": system, "cache_control": _BREAKPOINTS[ttl]}]
     elif ttl and tools:
         tools[-1] = {**tools[-1], "cache_control": _BREAKPOINTS[ttl]}
-    return {name: orjson.Fragment(orjson.dumps(part)) for name, part in (("system", system), ("tools", tools)) if part}
+    fields = {name: orjson.Fragment(encode(part)) for name, part in (("system", system), ("tools", tools)) if part}
+    return _Prefix(fields, format, {spec["name"]: aliases for spec, aliases in specs if aliases})
 
 
-@functools.lru_cache(maxsize=256)
-def _output_format(setup: Setup) -> Json:
-    import anthropic
+def body_of(model: str, request: Request, cache: bool, remedies: Set[Remedy], marks_last_block: bool) -> Json:
+    """A `max_tokens` of 0 gives the request that warms the cache with what the run shares with its siblings.
 
-    assert setup.output_schema
-    return {"type": "json_schema", "schema": anthropic.transform_schema(setup.output_schema)}
-
-
-def body_of(model: str, request: Request, cache: bool) -> Json:
-    """A `max_tokens` of 0 gives the request that warms the cache with what the run shares with its siblings."""
-    state, setup, messages = request.state, request.setup, request.state.transcript
+    `marks_last_block` is for an API that may not take `cache_control` at the top level.
+    """
+    state, setup, record = request.state, request.setup, request.state.record
     body = {"model": model, **request.options, "max_tokens": request.max_tokens}
     marks = cache and "cache_control" not in body  # breakpoints of ours could contradict one that was asked for
     # A first question without tools has no next turn to read what it would write.
     keeps_history = marks and request.cache_for and (setup.tools or state.turn) and request.max_tokens
     ttl = request.cache_for or "5m"  # one for all, since the API refuses a longer one after a shorter
-    body |= _prefix(setup, ttl if keeps_history or (marks and state.record.siblings > 1) else None)
-    if setup.output_schema:
-        body["output_config"] = {**body.get("output_config", {}), "format": _output_format(setup)}
-    shared = []
-    if cache and (split := state.record.shared_prefix):
-        prompt = messages[0]["content"]
+    prefix_ttl = ttl if keeps_history or (marks and record.siblings > 1) else None
+    prefix = _prefix(setup, prefix_ttl, record.created // _MICROSECONDS_A_DAY, Remedy.SHOW_SCHEMA in remedies)
+    body |= prefix.fields
+    if prefix.format:
+        body["output_config"] = {**body.get("output_config", {}), "format": prefix.format}
+    messages = messages_of(state.transcript, prefix.aliases, Remedy.DROP_THINKING in remedies)
+    shared, split = [], record.shared_prefix
+    if cache and split and isinstance(prompt := messages[0]["content"], str) and prompt[split:].strip():
         shared = [{"type": "text", "text": prompt[:split], **({"cache_control": _BREAKPOINTS[ttl]} if marks else {})}]
         messages = [{"role": "user", "content": [*shared, {"type": "text", "text": prompt[split:]}]}, *messages[1:]]
     if not request.max_tokens:
         messages = [{"role": "user", "content": [*shared, {"type": "text", "text": "."}]}]
     if keeps_history:
-        if not request.probably_last:
+        if not request.probably_last and marks_last_block:
+            messages = _marked(messages, len(messages) - 1, _BREAKPOINTS[ttl])
+        elif not request.probably_last:
             body["cache_control"] = _BREAKPOINTS[ttl]
-        if len(messages) > 2 and (request.probably_last or _is_out_of_reach(messages)):
-            messages = _with_last_request_marked(messages, _BREAKPOINTS[ttl])
+        if len(messages) > 2 and messages[-3]["role"] == "user" and (request.probably_last or _out_of_reach(messages)):
+            messages = _marked(messages, len(messages) - 3, _BREAKPOINTS[ttl])  # where the request before ended
     body["messages"] = messages
     return body
 
 
-def _is_out_of_reach(messages: list[Json]) -> bool:
+def _out_of_reach(messages: list[Json]) -> bool:
     """After a reply with many calls, the API would not look back as far as the entry of the request before."""
     return len(_blocks(messages[-2])) + len(_blocks(messages[-1])) >= _LOOKBACK_BLOCKS
 
 
-def _with_last_request_marked(messages: list[Json], breakpoint: Json) -> list[Json]:
-    if messages[-3]["role"] != "user":
-        return messages
-    *earlier, last = _blocks(messages[-3])
-    marked = {"role": "user", "content": [*earlier, {**last, "cache_control": breakpoint}]}
-    return [*messages[:-3], marked, *messages[-2:]]
+def _marked(messages: list[Json], index: int, breakpoint: Json) -> list[Json]:
+    *earlier, last = _blocks(messages[index])
+    marked = {**messages[index], "content": [*earlier, {**last, "cache_control": breakpoint}]}
+    return [*messages[:index], marked, *messages[index + 1 :]]
 
 
 def _blocks(message: Json) -> list[Json]:

@@ -2,50 +2,53 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Set
 
-import orjson
-
-from fleet.core.records import digest
+from fleet.core.messages import Json
+from fleet.core.usage import Price
 from fleet.models.anthropic.batches import Batches
 from fleet.models.anthropic.body import body_of
-from fleet.models.anthropic.replies import classify, completion_of, read_stream
-from fleet.models.base import Completion, Request, client_for
-from fleet.models.hosted import UNREADABLE, Hosted, parse, unreadable
-from fleet.models.prices import listing
-
-if TYPE_CHECKING:
-    import anthropic
-
-    from fleet.models.anthropic.connection import Connection
+from fleet.models.anthropic.replies import completion_of, failure_of
+from fleet.models.anthropic.usage import Tariff, surcharge
+from fleet.models.base import BatchApi, Completion, Login, Request
+from fleet.models.hosted import Hosted, Remedy
+from fleet.models.prices import scaled
+from fleet.models.wire import encode
 
 LONGEST_UNSTREAMED = 21_333  # tokens; a longer reply could outlast an idle connection
+_ANTHROPIC_URL = "https://api.anthropic.com"
 
 
 class Anthropic(Hosted):
     """The key and the address default to ANTHROPIC_API_KEY and ANTHROPIC_BASE_URL, where the request is made.
 
-    Any other `base_url` gets only the `api_key` that is given with it.
+    Any other `base_url` gets only the `api_key` and the `headers` that are given with it.
     """
 
     provider = "anthropic"
+    _marks_last_block = False
 
     @property
-    def account(self) -> str:
-        return _account(*self._login)
+    def _login(self) -> Login:
+        key, url, headers, seconds = self._given[:4]
+        usual, source = os.environ.get("ANTHROPIC_BASE_URL") or None, "its api_key"
+        if url and url.rstrip("/") != (usual or _ANTHROPIC_URL).rstrip("/"):
+            return Login(key or "none", url, headers, seconds)
+        if not key:
+            key, source = os.environ.get("ANTHROPIC_API_KEY") or None, "ANTHROPIC_API_KEY where the agents run"
+        return Login(key, url or usual, headers, seconds, source, trusts_environment=True)
+
+    def highest_price(self, request: Request) -> Price | None:
+        if self._price or not (price := self.price):
+            return self._price
+        # A workspace may default to inference in the US, which shows only in the reply.
+        return scaled(price, surcharge(request.options.get("inference_geo", "us"), request.options.get("speed")))
 
     @property
-    def _login(self) -> tuple[str | None, str | None]:
-        usual = os.environ.get("ANTHROPIC_BASE_URL")
-        if self._base_url and self._base_url.rstrip("/") != (usual or "https://api.anthropic.com").rstrip("/"):
-            return self._api_key or "none", self._base_url  # the environment's key is not meant for this address
-        return self._api_key or os.environ.get("ANTHROPIC_API_KEY"), self._base_url or usual
-
-    @property
-    def batch_api(self) -> Batches | None:
-        return Batches(self.name, lambda request: orjson.dumps(body_of(self.name, request, self.cache)), self.client)
+    def batch_api(self) -> BatchApi | None:
+        tariff = Tariff(self.price, not self._price, batch=True)
+        return Batches(self.name, tariff, lambda request: encode(self._body(request, frozenset())), self._current_login)
 
     def warms_cache(self, request: Request) -> bool:
         return self.cache and "cache_control" not in request.options
@@ -58,37 +61,26 @@ class Anthropic(Hosted):
     def prepare(self) -> None:
         import fleet.models.anthropic.connection  # noqa: F401
 
-        listing(self.provider, self.name)
+        _ = self._listing
 
-    async def client(self) -> anthropic.AsyncAnthropic:
-        return (await self._connection()).sdk
+    def _body(self, request: Request, remedies: Set[Remedy]) -> Json:
+        return body_of(self.name, request, self.cache, remedies, self._marks_last_block)
 
-    async def _connection(self) -> Connection:
-        from fleet.models.anthropic.connection import Connection
+    async def _send(self, request: Request, login: Login, remedies: Set[Remedy]) -> Completion:
+        from fleet.models.anthropic.connection import ERRORS
 
-        login = self._login
-        return await client_for((Anthropic, login), lambda: Connection(*login), Connection.close)
-
-    async def complete(self, request: Request) -> Completion:
-        import anthropic
-        import httpx2
-
-        connection = await self._connection()
-        body = body_of(self.name, request, self.cache)
-        if streamed := request.on_text or request.max_tokens > LONGEST_UNSTREAMED:
+        body = self._body(request, remedies)
+        if request.on_text or request.max_tokens > LONGEST_UNSTREAMED:
             body["stream"] = True
-        sent = orjson.dumps(body)
         try:
-            if streamed:
-                return await read_stream(connection.sdk, sent, request.on_text)
-            content, headers = await connection.post_message(sent)
-            return completion_of(parse(content), headers)
-        except (anthropic.AnthropicError, httpx2.TransportError) as error:
-            raise classify(error, self.name) from error
-        except UNREADABLE as error:
-            raise unreadable(self.name, error) from error
+            message, headers = await self._post(body, login, request)
+        except ERRORS as error:
+            raise failure_of(error, self.name, login) from error
+        return completion_of(message, headers, Tariff(self.price, not self._price))
 
+    async def _post(self, body: Json, login: Login, request: Request) -> tuple[Json, Mapping[str, str]]:
+        from fleet.models.anthropic.connection import Connection
+        from fleet.models.connections import sdk_client
 
-@functools.lru_cache(maxsize=64)
-def _account(api_key: str | None, base_url: str | None) -> str:
-    return digest(api_key, base_url, size=6)
+        connection = await sdk_client(Connection, login)
+        return await connection.post(encode(body), bool(body.get("stream")), request.on_text)

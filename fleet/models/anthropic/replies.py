@@ -6,45 +6,51 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fleet.core.messages import Json
-from fleet.core.usage import Tally
-from fleet.models.base import Completion, ErrorKind, ModelError
-from fleet.models.hosted import error_for, parse, storable, whole_characters
+from fleet.core.text import whole_characters
+from fleet.models.anthropic import usage
+from fleet.models.anthropic.schemas import name_behind
+from fleet.models.base import Completion, ErrorKind, Login, ModelError, arguments_of
+from fleet.models.failures import Refused, ended_early
+from fleet.models.wire import parse, storable
 
 if TYPE_CHECKING:
     import anthropic
 
-_SPEND_LIMITS = (
-    "enforced_spend_limit_reached",
-    "contract_spend_limit_reached",
-    "linked_organization_spend_limit_reached",
-)
-_STATUS_IN_STREAM = {"rate_limit_error": 429, "invalid_request_error": 400, "authentication_error": 401}
+STATUSES = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "validationException": 400,
+    "throttlingException": 429,
+}
+"""For an error inside a stream or a batch, which has only a type. The last two are Bedrock's."""
 
 
-def completion_of(message: Json, headers: Mapping[str, str]) -> Completion:
-    usage, blocks = message["usage"], message["content"]
-    if not isinstance(usage, dict) or not isinstance(blocks, list):
+def completion_of(message: Json, headers: Mapping[str, str], tariff: usage.Tariff) -> Completion:
+    counts, blocks = message["usage"], message["content"]
+    if not isinstance(counts, dict) or not isinstance(blocks, list):
         raise KeyError("content and usage")
-    if any(block["type"] == "tool_use" and not isinstance(block["input"], dict) for block in blocks):
-        raise KeyError("a tool's input")
-    used = Tally(
-        input_tokens=usage.get("input_tokens") or 0,
-        output_tokens=usage.get("output_tokens") or 0,
-        cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
-        cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
-        searches=(usage.get("server_tool_use") or {}).get("web_search_requests") or 0,
+    for block in blocks:
+        if block["type"] == "tool_use":
+            block["input"] = {name_behind(key): value for key, value in arguments_of(block["input"]).items()}
+    passes, searches = usage.passes_of(counts), (counts.get("server_tool_use") or {}).get("web_search_requests") or 0
+    return Completion(
+        blocks,
+        message["stop_reason"] or "",
+        usage.tally_of(passes, searches),
+        headers,
+        usage.written_for_an_hour(passes),
+        usage.cost_of(message, searches, tariff),
+        usage.context_tokens(message),
     )
-    for_an_hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
-    return Completion(blocks, message["stop_reason"] or "", used, headers, for_an_hour)
 
 
-async def read_stream(
-    client: anthropic.AsyncAnthropic, body: bytes, on_text: Callable[[str], None] | None
-) -> Completion:
-    import anthropic
-
-    stream_type = anthropic.AsyncStream[object]  # plain dicts: typed events cost ten times as much
-    events = await client.post("/v1/messages", content=body, cast_to=object, stream=True, stream_cls=stream_type)
+async def read_stream(events: anthropic.AsyncStream[object], on_text: Callable[[str], None] | None) -> Json:
+    """The message that an unstreamed request would have given."""
     message: Json = {}
     pieces: dict[tuple[int, str], list[str]] = {}
     event: Any
@@ -68,34 +74,32 @@ async def read_stream(
                 message |= event["delta"]
                 message["usage"] |= {name: count for name, count in event["usage"].items() if count is not None}
     if not message.get("stop_reason"):  # the SDK raises nothing when a stream ends early
-        raise ModelError("The reply's stream ended early.", ErrorKind.TRANSIENT, billed=True)
+        raise ended_early()
     for (index, name), parts in pieces.items():
         block, text = message["content"][index], "".join(parts)
         if name != "partial_json":
             block[name] = (block.get(name) or "") + text
         elif text and message["stop_reason"] in ("tool_use", "end_turn", "pause_turn", "stop_sequence"):
             block["input"] = parse(text)
-    return completion_of(storable(message), events.response.headers)
+    whole: Json = storable(message)
+    return whole
 
 
-def classify(error: Exception, model: str) -> ModelError:
+def failure_of(error: Exception, model: str, login: Login) -> ModelError:
     import anthropic
 
-    if not isinstance(error, anthropic.APIStatusError):
-        from fleet.models.anthropic.connection import was_sent
+    from fleet.models.connections import BROKEN, connection_failed
 
-        cause, sent = error.__cause__ or error, was_sent(error)
-        what = f"The connection to {model} broke" if sent else f"Cannot reach {model}"
-        return ModelError(
-            f"{what}: {str(cause).rstrip('.') or type(cause).__name__}.",
-            ErrorKind.TRANSIENT,
-            billed=sent,
-            unreached=not sent,
-        )
-    headers, said = error.response.headers, error.api_message or error.message[:300]
-    mid_stream = error.status_code == 200
-    status = _STATUS_IN_STREAM.get(error.type or "", 500) if mid_stream else error.status_code
-    text = whole_characters(f"{model} answered {status}: {said.rstrip('.')}.")
-    out_of_credit = status == 400 and any(words in said for words in ("usage limits", "spend limit", "credit balance"))
-    key, spent = "ANTHROPIC_API_KEY where the agents run", out_of_credit or error.error_code in _SPEND_LIMITS
-    return error_for(status, text, headers, key=key, spent=spent, billed=mid_stream)
+    if isinstance(error, anthropic.APIStatusError):
+        body = error.body[0] if isinstance(error.body, list) and error.body else error.body  # Vertex sends a list
+        inner = body.get("error", body) if isinstance(body, dict) else None
+        said = str(inner.get("message") or inner.get("Message") or body) if isinstance(inner, dict) else error.message
+        mid_stream = error.status_code == 200
+        status = STATUSES.get(error.type or "", 500) if mid_stream else error.status_code
+        headers, code = error.response.headers, error.error_code or ""
+        return Refused(model, status, login.redact(said), headers, code=code, key=login.key_source, billed=mid_stream)
+    if isinstance(error, anthropic.APIConnectionError):
+        return connection_failed(model, error.request.url, error)
+    if isinstance(error, BROKEN):
+        return connection_failed(model, login.url, error)
+    return ModelError(f"{model} cannot be called: {error}", ErrorKind.PERMANENT)

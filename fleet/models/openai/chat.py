@@ -1,150 +1,110 @@
-"""Between the Messages API's blocks, in which every history is kept, and the Chat Completions format."""
+"""Between the Messages API's blocks, in which every history is kept, and a Chat Completions request.
+
+A thinking block from this API has `field`, which says where its text came from, and `extra` and `call_extra`, which
+hold the signatures that came with the message and with each of its calls.
+"""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
+from typing import Any
 
-import orjson
-
+from fleet.core import media
 from fleet.core.messages import Json, text_of
 from fleet.core.records import digest
-from fleet.core.usage import Tally
-from fleet.models.base import ErrorKind, ModelError, Request
-from fleet.models.hosted import parse
+from fleet.models.base import Request
+from fleet.models.blocks import plain_text_of, with_thinking_of
+from fleet.models.openai.common import Target, file_of, format_of, functions_of, short_id, short_name, url_of
+from fleet.models.schemas import asking_for
+from fleet.models.wire import encode
 
-INVALID_JSON = "INVALID_JSON"
-"""The only argument of a call whose arguments were no JSON object. Tools refuse it, and the model tries again."""
-_STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+PATH = "/chat/completions"
+IN_TAGS, IN_CHUNKS = "<think>", "content"
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}  # for a call that Gemini did not make
 
 
-def body_of(model: str, request: Request, official: bool) -> Json:
-    """`official` is for OpenAI's own models, which differ from the servers that copy its API in two ways."""
+def body_of(request: Request, target: Target, newer_limit_name: bool) -> Json:
     setup, system = request.setup, request.setup.system
-    limit = "max_completion_tokens" if official else "max_tokens"
-    body: Json = {"model": model, **request.options, limit: request.max_tokens}
+    limit = "max_completion_tokens" if newer_limit_name else "max_tokens"
+    body: Json = {"model": target.model, **request.options, limit: request.max_tokens}
     if setup.tools:
-        body["tools"] = [_function(spec, model) for spec in setup.tools]
-    if schema := setup.output_schema:
-        # Other servers hold the whole reply to the format, tool calls included, and never show the model the schema.
-        if official or not setup.tools:
-            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        if not official:
-            rule = f"Give your final answer as JSON alone, in this schema: {orjson.dumps(schema).decode()}"
-            system = f"{system}\n\n{rule}" if system else rule
-    messages = [{"role": "system", "content": system}] if system else []
-    body["messages"] = messages + [each for message in request.state.transcript for each in _messages(message)]
-    return body
+        body["tools"] = [{"type": "function", "function": each} for each in functions_of(setup, target.model)]
+    if format := format_of(setup, target):
+        body["response_format"] = {"type": "json_schema", "json_schema": format}
+    if setup.output_schema and not (format and target.by_openai):  # other servers never show the model the schema
+        system = asking_for(setup.output_schema, system)
+    if request.on_text:
+        body["stream"] = True
+    if request.on_text and target.vendor != "mistral":  # which refuses the option, and sends usage anyway
+        body["stream_options"] = {"include_usage": True}
+    messages: list[Json] = [{"role": "system", "content": system}] if system else []
+    for message in with_thinking_of(target.origin, request.state.transcript, target.drop_thinking):
+        for each in _messages(message, target):
+            if target.vendor == "mistral" and each["role"] == "user" and messages and messages[-1]["role"] == "tool":
+                messages.append({"role": "assistant", "content": "OK"})  # it refuses a user's turn after a tool's
+            messages.append(each)
+    return body | {"messages": messages}
 
 
-def _function(spec: Json, model: str) -> Json:
-    if "input_schema" not in spec:
-        raise ModelError(f"{model} cannot run {spec['name']}, a tool of Anthropic's. Give it to a Claude subagent.")
-    function = {"name": spec["name"], "description": spec["description"], "parameters": spec["input_schema"]}
-    return {"type": "function", "function": function}
-
-
-def _messages(message: Json) -> Iterator[Json]:
+def _messages(message: Json, target: Target) -> Iterator[Json]:
     role, content = message["role"], message["content"]
     if isinstance(content, str):
         yield message
-    elif role == "assistant":  # another provider's thinking and searches mean nothing here
-        calls = [_call(block) for block in content if block["type"] == "tool_use"]
-        yield {"role": role, "content": text_of(content), **({"tool_calls": calls} if calls else {})}
+    elif role == "assistant":  # another provider's searches mean nothing here
+        if (said := _assistant(content, target))["content"] or "tool_calls" in said:
+            yield said
     else:
+        parts = []
         for block in content:
-            if block["type"] == "tool_result":
-                text = "Error: " * bool(block.get("is_error")) + text_of(block["content"])
-                yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": text}
-        if parts := [_part(block) for block in content if block["type"] != "tool_result"]:
-            yield {"role": role, "content": parts}
+            if block["type"] != "tool_result":
+                parts.append(block)
+                continue
+            id, result = _id(block["tool_use_id"], target), block.get("content", "")
+            text = "Error: " * bool(block.get("is_error")) + media.describe(result)
+            yield {"role": "tool", "tool_call_id": id, "content": text}
+            if attached := list(media.media_in(result)):  # a tool's message can hold only text
+                parts += [{"type": "text", "text": f"From the result of the tool call {id}:"}, *attached]
+        if parts:
+            yield {"role": role, "content": [_part(block, target) for block in parts]}
 
 
-def _call(block: Json) -> Json:
-    function = {"name": block["name"], "arguments": orjson.dumps(block["input"]).decode()}
-    return {"id": block["id"], "type": "function", "function": function}
+def _assistant(blocks: list[Json], target: Target) -> Json:
+    thinking = next((block for block in blocks if block["type"] == "thinking"), {})
+    text, thought, field = text_of(blocks), thinking.get("thinking"), thinking.get("field")
+    message: Json = {"role": "assistant", "content": text, **thinking.get("extra", {})}
+    if field == IN_TAGS:
+        message["content"] = f"<think>{thought}</think>{text}"
+    elif field == IN_CHUNKS:
+        chunk = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
+        message["content"] = [chunk, {"type": "text", "text": text}] if text else [chunk]
+    elif field:
+        message[field] = thought
+    if calls := [_call(block, target) for block in blocks if block["type"] == "tool_use"]:
+        extras: list[Any] = thinking.get("call_extra") or [_UNSIGNED if target.vendor == "google" else None]
+        for call, extra in zip(calls, extras, strict=False):
+            call |= {"extra_content": extra} if extra else {}
+        message["tool_calls"] = calls
+        if target.vendor == "deepseek":  # it wants the field even where the reasoning is gone, or was another model's
+            message.setdefault("reasoning_content", "")
+    return message
 
 
-def _part(block: Json) -> Json:
-    if block["type"] == "text":
-        return {"type": "text", "text": block["text"]}
-    if block["type"] != "image" or (source := block["source"])["type"] not in ("url", "base64"):
-        raise ModelError(f"Chat Completions takes text and images, not this {block['type']} block. Send its text.")
-    url = source.get("url") or f"data:{source['media_type']};base64,{source['data']}"
-    return {"type": "image_url", "image_url": {"url": url}}
+def _id(id: str, target: Target) -> str:
+    if target.vendor == "mistral" and not (len(id) == 9 and id.isalnum()):  # it takes only ids like its own
+        return digest(id)[:9]
+    return short_id(id)
 
 
-def read_reply(choice: Json, request: Request) -> tuple[list[Json], str]:
-    """The blocks and the stop reason."""
-    message = choice["message"]
-    calls = message.get("tool_calls") or ()
-    blocks = [{"type": "text", "text": message["content"]}] if message.get("content") else []
-    earlier = (each["content"] for each in request.state.transcript if calls and isinstance(each["content"], list))
-    taken = {block.get("id") for content in earlier for block in content}
-    for call in calls:
-        id, function = call.get("id") or "", call["function"]
-        if id in taken or not re.fullmatch(r"[\w-]+", id, re.ASCII):  # some servers number each reply's from zero
-            id = f"call_{digest(request.turn, len(blocks))}"
-        taken.add(id)
-        blocks.append({"type": "tool_use", "id": id, "name": function["name"], "input": _input(function)})
-    # Servers say "stop" after tool calls as often as "tool_calls".
-    reason = _STOP_REASONS.get(choice.get("finish_reason") or "", "tool_use" if calls else "end_turn")
-    return blocks, "refusal" if message.get("refusal") else reason
+def _call(block: Json, target: Target) -> Json:
+    function = {"name": short_name(block["name"]), "arguments": encode(block["input"]).decode()}
+    return {"id": _id(block["id"], target), "type": "function", "function": function}
 
 
-def _input(function: Json) -> Json:
-    arguments = function.get("arguments") or {}
-    try:
-        parsed = parse(arguments) if isinstance(arguments, str) else arguments
-    except ValueError:
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {INVALID_JSON: arguments}
-
-
-def tally_of(usage: Json | None, sent: bytes, blocks: list[Json]) -> Tally:
-    if not usage:  # an estimate, since a budget could not hold against replies that look free
-        return Tally(input_tokens=len(sent) // 3, output_tokens=len(orjson.dumps(blocks)) // 3)
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    return Tally(
-        input_tokens=max(usage["prompt_tokens"] - cached, 0),
-        output_tokens=usage["completion_tokens"],
-        cache_read_tokens=cached,
-    )
-
-
-class StreamedReply:
-    """Puts a stream's chunks together into what an unstreamed request would have given."""
-
-    def __init__(self) -> None:
-        self._text: list[str] = []
-        self._calls: list[Json] = []
-        self._by_index: dict[int | None, Json] = {}
-        self._refused = False
-        self._reason: str | None = None
-        self._usage: Json | None = None
-
-    def add(self, chunk: Json) -> str:
-        """Returns the chunk's text."""
-        self._usage = chunk.get("usage") or self._usage
-        choice = (chunk.get("choices") or [{}])[0]
-        delta = choice.get("delta") or {}
-        self._reason = choice.get("finish_reason") or self._reason
-        self._refused |= bool(delta.get("refusal"))
-        for piece in delta.get("tool_calls") or ():
-            call, function = self._by_index.get(piece.get("index")), piece.get("function") or {}
-            if call is None or (function.get("name") and piece.get("id") not in (None, call["id"])):
-                call = self._by_index[piece.get("index")] = {"id": piece.get("id"), "name": "", "pieces": []}
-                self._calls.append(call)
-            call["name"] = call["name"] or function.get("name") or ""
-            call["pieces"].append(function.get("arguments") or "")
-        self._text.append(delta.get("content") or "")
-        return self._text[-1]
-
-    def whole(self) -> Json:
-        if not self._reason:
-            raise ModelError("The reply's stream ended early.", ErrorKind.TRANSIENT, billed=True)
-        calls = [
-            {"id": c["id"], "function": {"name": c["name"], "arguments": "".join(c["pieces"])}} for c in self._calls
-        ]
-        message = {"content": "".join(self._text), "tool_calls": calls, "refusal": self._refused}
-        return {"choices": [{"message": message, "finish_reason": self._reason}], "usage": self._usage}
+def _part(block: Json, target: Target) -> Json:
+    if (text := plain_text_of(block)) is not None:
+        return {"type": "text", "text": text}
+    if block["type"] == "image":
+        return {"type": "image_url", "image_url": {"url": url_of(block, target.model)}}
+    if target.vendor == "mistral":
+        return {"type": "document_url", "document_url": url_of(block, target.model)}
+    return {"type": "file", "file": file_of(block, target.model)}

@@ -1,49 +1,33 @@
-"""OpenAI, and any server that speaks its Chat Completions API, such as vLLM, Ollama and llama.cpp."""
+"""OpenAI through its Responses API, and any server that speaks Chat Completions, such as vLLM and llama.cpp."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+import re
+from collections.abc import Set
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
-import orjson
-
-from fleet.core.messages import Json
+from fleet.core import media
 from fleet.core.records import digest
-from fleet.core.usage import Price
-from fleet.models.base import Completion, ErrorKind, ModelError, Request, client_for
-from fleet.models.hosted import (
-    CONNECT_SECONDS,
-    READ_SECONDS,
-    UNREADABLE,
-    Hosted,
-    error_for,
-    parse,
-    storable,
-    unreadable,
-    whole_characters,
-)
-from fleet.models.openai.chat import StreamedReply, body_of, read_reply, tally_of
-from fleet.models.prices import listing
-
-if TYPE_CHECKING:
-    import openai
+from fleet.core.usage import Tally
+from fleet.models.base import Completion, ErrorKind, Login, ModelError, Request
+from fleet.models.failures import Refused, missing_extra
+from fleet.models.hosted import Hosted, Remedy
+from fleet.models.openai import chat, chat_replies, responses
+from fleet.models.openai.common import Target, cost_of, tally_of
+from fleet.models.prices import listing, vendor_at
+from fleet.models.wire import encode
 
 _OPENAI_URL = "https://api.openai.com/v1"
-_PATH = "/chat/completions"
-
-
-class _Login(NamedTuple):
-    key: str | None
-    url: str
-    from_openai_variables: bool = False
+_CURRENT_MODEL = re.compile(r"gpt-([5-9]|[1-2]\d)(?!\d)")  # some of these take tools only through the Responses API
 
 
 class OpenAI(Hosted):
     """Without `base_url`, it uses OPENAI_BASE_URL and OPENAI_API_KEY where the request is made.
 
     With one, that server gets `api_key` or no key at all: what is in the environment is meant for another address.
+    `api` defaults to "responses" at OpenAI and for GPT-5 and later behind a gateway, and to "chat" elsewhere.
     """
 
     provider = "openai"
@@ -51,123 +35,88 @@ class OpenAI(Hosted):
     max_output_tokens = 16_384
     _key_variable = "OPENAI_API_KEY"
 
-    @property
-    def account(self) -> str:
-        return digest(self._login, size=6)
+    def __init__(self, name: str, *, api: Literal["responses", "chat"] | None = None, **options: Any) -> None:
+        if api not in (None, "responses", "chat"):
+            raise ValueError(f"api is 'responses' or 'chat', not {api!r}.")
+        super().__init__(name, **options)
+        self._api = api
 
     @property
-    def _login(self) -> _Login:
-        if self._base_url:
-            return _Login(self._api_key, self._base_url)
-        login = self._login_from(os.environ)
-        return login._replace(key=self._api_key or login.key)
+    def _login(self) -> Login:
+        login = self._given
+        if login.url:
+            return login
+        if not login.key:
+            source = f"{self._key_variable} where the agents run"
+            login = login._replace(key=os.environ.get(self._key_variable), key_source=source)
+        return self._at_usual_address(login)
 
-    def _login_from(self, env: Mapping[str, str]) -> _Login:
-        return _Login(env.get(self._key_variable), env.get("OPENAI_BASE_URL") or _OPENAI_URL, True)
+    def _at_usual_address(self, login: Login) -> Login:
+        return login._replace(url=os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL, trusts_environment=True)
+
+    def quota_tokens(self, used: Tally) -> int:
+        return used.prompt_tokens
 
     def prepare(self) -> None:
         try:
-            import openai  # noqa: F401
+            import fleet.models.openai.connection  # noqa: F401
         except ImportError:
-            raise ModelError(
-                f"{self.source} needs the openai package. Install 'fleet-agents[openai]' where the agents run.",
-                ErrorKind.PERMANENT,
-            ) from None
-        listing(self.provider, self.name)
+            raise missing_extra(self.source, "openai") from None
+        _ = self._listing
 
-    async def complete(self, request: Request) -> Completion:
+    async def _send(self, request: Request, login: Login, remedies: Set[Remedy]) -> Completion:
         self.prepare()
-        import httpx2
-        import openai
+        from fleet.models.openai.connection import broke_off, post
 
-        login = self._login
-        client = await client_for((OpenAI, login), lambda: _connect(login), openai.AsyncOpenAI.close)
-        body = body_of(self.name, request, login.url == _OPENAI_URL or bool(listing(self.provider, self.name).price))
-        if request.on_text:
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-        sent = orjson.dumps(body)
-        try:
-            if request.on_text:
-                reply, headers = await _stream(client, sent, request.on_text)
-            else:
-                response = await client.post(_PATH, content=sent, cast_to=httpx2.Response)
-                reply, headers = parse(response.content), response.headers
-            blocks, stop_reason = read_reply(reply["choices"][0], request)
-            return Completion(blocks, stop_reason, tally_of(reply.get("usage"), sent, blocks), headers)
-        except openai.APIError as error:
-            raise self._classify(error, login) from error
-        except UNREADABLE as error:
-            raise unreadable(self.name, error) from error
-
-    def _classify(self, error: openai.APIError, login: _Login) -> ModelError:
-        import httpx2
-        import openai
-
-        if isinstance(error, openai.APIConnectionError):
-            cause, host = error.__cause__ or error, urlsplit(login.url).netloc.rpartition("@")[2]
-            unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol)
-            return ModelError(
-                f"Cannot reach {self.name} at {host}: {cause!r}",
-                ErrorKind.TRANSIENT,
-                billed=not unsent,
-                unreached=unsent,
+        if not login.key and login.url == _OPENAI_URL:
+            raise ModelError("There is no API key. Set OPENAI_API_KEY where the agents run.", ErrorKind.PERMANENT)
+        target = self._target(login, remedies)
+        if self._prefers_responses(request) != (Remedy.OTHER_API in remedies):
+            path, body = responses.PATH, responses.body_of(request, target)
+        else:
+            path, body = (
+                chat.PATH,
+                chat.body_of(request, target, target.by_openai or Remedy.NEWER_LIMIT_NAME in remedies),
             )
-        said = str(error.body.get("message", error.body) if isinstance(error.body, dict) else error.message)
-        said = whole_characters(said.replace(login.key, "[key]") if login.key else said)[:500].rstrip(".")
-        if not isinstance(error, openai.APIStatusError):
-            return ModelError(f"{self.name} broke off its reply: {said}.", ErrorKind.TRANSIENT, billed=True)
-        status = error.status_code
-        key = "its api_key" if self._base_url or self._api_key else f"{self._key_variable} where the agents run"
-        spent = "insufficient_quota" in (error.code, error.type)
-        return error_for(
-            status, f"{self.name} answered {status}: {said}.", error.response.headers, key=key, spent=spent
+        reply, headers = await post(self.name, login, path, encode(body), request.on_text)
+        reader = chat_replies if "choices" in reply else responses
+        if error := reply.get("error") or reader.error_in(reply):
+            raise broke_off(self.name, error, login)
+        blocks, stop_reason = reader.read(reply, request.setup, target)
+        if not (usage := reply.get("usage")):  # an estimate, since a budget could not hold against free replies
+            used = Tally(input_tokens=likely_tokens(request) * 4 // 3, output_tokens=len(encode(blocks)) // 3)
+            return Completion(blocks, stop_reason, used, headers)
+        return Completion(blocks, stop_reason, tally_of(usage), headers, cost=None if self._price else cost_of(usage))
+
+    def _target(self, login: Login, remedies: Set[Remedy]) -> Target:
+        vendor = vendor_at(login.url)
+        is_listed = vendor is None and listing(self.provider, self.name).price and "oss" not in self.name
+        by_openai = bool(is_listed or vendor == "azure" or _is_openai(login.url))
+        origin = f"{self.source}@{digest(login.url, size=4)}"
+        return Target(
+            self.name, origin, vendor, by_openai, Remedy.SHOW_SCHEMA in remedies, Remedy.DROP_THINKING in remedies
         )
 
+    def _prefers_responses(self, request: Request) -> bool:
+        url = self._login.url
+        if self._api or request.options.keys() & responses.CHAT_ONLY_OPTIONS:
+            return self._api == "responses"
+        return _is_openai(url) or bool(_CURRENT_MODEL.match(self.name) and vendor_at(url) in (None, "azure"))
 
-class Ollama(OpenAI):
-    """A model of the Ollama at OLLAMA_HOST, with OLLAMA_API_KEY if that is set. It is free unless given a price."""
-
-    provider = "ollama"
-    _key_variable = "OLLAMA_API_KEY"
-
-    @property
-    def price(self) -> Price:
-        return self._price or Price(0, 0)
-
-    def _login_from(self, env: Mapping[str, str]) -> _Login:
-        host = (env.get("OLLAMA_HOST") or "127.0.0.1").rstrip("/").removesuffix("/v1")
-        if "://" not in host:  # as Ollama's own client reads it
-            host = f"http://{host}" if urlsplit(f"//{host}").port else f"http://{host}:11434"
-        return _Login(env.get(self._key_variable), f"{host}/v1")
-
-
-def _connect(login: _Login) -> openai.AsyncOpenAI:
-    import httpx2
-    import openai
-
-    if not login.key and login.url == _OPENAI_URL:
-        raise ModelError("There is no API key. Set OPENAI_API_KEY where the agents run.", ErrorKind.PERMANENT)
-    client = openai.AsyncOpenAI(
-        api_key=login.key or "none",  # left empty, the SDK would take the one in the environment
-        admin_api_key="",
-        base_url=login.url,
-        max_retries=0,  # the runner retries, knowing what every other worker has seen
-        timeout=httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS, pool=None),
-        http_client=openai.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=100_000), follow_redirects=False),
-    )
-    if not login.from_openai_variables:  # the SDK has read these from the environment, and has no option not to
-        client.organization, client.project, client._custom_headers = None, None, {}
-    return client
+    def _remedies_for(self, refusal: Refused, request: Request) -> set[Remedy]:
+        remedies, invalid = super()._remedies_for(refusal, request), refusal.kind == ErrorKind.INVALID
+        if invalid and "max_completion_tokens" in refusal.said:
+            remedies.add(Remedy.NEWER_LIMIT_NAME)
+        if self._prefers_responses(request):
+            wrong_api = refusal.status in (404, 405, 501) and "model_not_found" not in refusal.said
+        else:
+            wrong_api = "v1/responses" in refusal.said or "Responses API" in refusal.said
+        return remedies | {Remedy.OTHER_API} if wrong_api and not self._api else remedies
 
 
-async def _stream(client: openai.AsyncOpenAI, body: bytes, on_text: Callable[[str], None]) -> tuple[Json, Any]:
-    import openai
+def _is_openai(url: str | None) -> bool:
+    return f".{urlsplit(url or '').hostname}".endswith(".api.openai.com")
 
-    chunks = await client.post(_PATH, content=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object])
-    reply = StreamedReply()
-    chunk: Any
-    async with chunks:
-        async for chunk in chunks:
-            if text := reply.add(chunk):
-                on_text(whole_characters(text))
-    return storable(reply.whole()), chunks.response.headers
+
+def likely_tokens(request: Request) -> int:
+    return len(request.setup.packed) // 4 + sum(media.likely_size_of(m["content"]) for m in request.state.transcript)
