@@ -29,7 +29,7 @@ class LocalServer:
             def do_POST(self):
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 outer.received.append(
-                    got := Received(self.path, headers, self.rfile.read(int(headers["content-length"])))
+                    got := Received(self.path, headers, self.rfile.read(int(headers.get("content-length", 0))))
                 )
                 reply = outer.answer(got)
                 status, body, extra = (*reply, {})[:3] if isinstance(reply, tuple) else (200, reply, {})
@@ -40,12 +40,19 @@ class LocalServer:
                 self.end_headers()
                 self.wfile.write(body)
 
+            def do_GET(self):
+                self.do_POST()
+
             def log_message(self, *details):
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *details: None  # a client that was killed mid-request
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    @property
+    def posts(self):
+        return [each for each in self.received if each.raw]
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

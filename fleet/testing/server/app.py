@@ -21,7 +21,7 @@ from fleet.testing.server.reply import Failure, Script
 from fleet.testing.server.request import Json, Request
 
 T = TypeVar("T")
-MAX_BODY_BYTES = 256 * 2**20
+MAX_BODY_BYTES, MAX_MESSAGE_BYTES = 256 * 2**20, 32 * 2**20
 BACKLOG = 16384
 _recent_ports: deque[int] = deque(maxlen=2000)
 
@@ -112,7 +112,9 @@ class ScriptedServer(Provider):
         await runner.cleanup()
 
     async def _messages(self, http: web.Request) -> web.StreamResponse:
-        request = Request(orjson.loads(await http.read()), http.headers, time.monotonic())
+        if len(body := await http.read()) > MAX_MESSAGE_BYTES:
+            raise Failure(413, "Request exceeds the maximum size")
+        request = Request(orjson.loads(body), http.headers, time.monotonic())
         answered = await self.answer(request)
         return await wire.send(http, answered, stream=bool(request.body.get("stream")))
 

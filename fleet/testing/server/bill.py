@@ -17,6 +17,7 @@ PRICES = {
 }
 LONG_PROMPT_TOKENS, LONG_PROMPT_FACTOR = 100_000, 5  # Haiku 5.5 only
 WRITE_FACTORS = {"ephemeral_5m_input_tokens": Decimal("1.25"), "ephemeral_1h_input_tokens": Decimal(2)}
+US_ONLY_FACTOR, FAST_FACTOR = Decimal("1.1"), 2
 SEARCH_DOLLARS = Decimal("0.01")
 
 
@@ -36,6 +37,8 @@ class Bill:
 
     def add(self, model: str, usage: Json) -> None:
         searches = usage.get("server_tool_use", {}).get("web_search_requests", 0)
+        compacted = sum(each["input_tokens"] for each in usage.get("iterations", ()) if each["type"] == "compaction")
+        usage = {**usage, "input_tokens": usage["input_tokens"] + compacted}
         self.calls += 1
         self.searches += searches
         self.tokens.update({name: count for name, count in usage.items() if name.endswith("_tokens")})
@@ -50,6 +53,10 @@ class Bill:
         prompt = sum(count for name, count in usage.items() if name.endswith("input_tokens"))
         if model.startswith("claude-haiku-5-5") and prompt > LONG_PROMPT_TOKENS:
             cost *= LONG_PROMPT_FACTOR
+        if usage.get("inference_geo") == "us":
+            cost *= US_ONLY_FACTOR
+        if usage.get("speed") == "fast":
+            cost *= FAST_FACTOR
         if usage["service_tier"] == "batch":
             cost /= 2
         self.exact += cost / 1_000_000 + searches * SEARCH_DOLLARS

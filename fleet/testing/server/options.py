@@ -20,6 +20,9 @@ class Options:
     api_key: str = "scripted"
     key_expires_after: int | None = None  # accepted requests; each later one gets 401
 
+    web_search: bool = True  # an organisation can switch it off
+    inference_geo: str = "global"  # the workspace's default; "us" costs a tenth more
+
     context_window: int = 1_000_000
     thinking: bool = True  # open each reply with a signed thinking block, so that edited history is caught
     cache_minimum: int | None = None  # shortest prefix that is cached; None is the model's own

@@ -3,22 +3,22 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
+from fleet.testing.server import media, schemas
 from fleet.testing.server.cache import MAX_BREAKPOINTS, breakpoints
 from fleet.testing.server.reply import Failure
 from fleet.testing.server.request import Json, Request, blocks
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
-UNSUPPORTED_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-UNSUPPORTED_BOUNDS |= {"minLength", "maxLength", "maxItems"}
+CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+THINKING = ("thinking", "redacted_thinking")
 
 
 def check(request: Request, context_window: int) -> None:
     """Raise a `Failure` that names the first rule this request breaks."""
     try:
         fault = next(_faults(request, context_window), None)
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         fault = f"malformed request: {error!r}"
     if fault:
         raise Failure(400, fault)
@@ -28,6 +28,11 @@ def _faults(request: Request, context_window: int) -> Iterator[str]:
     yield from _parameters(request)
     yield from _tools(request)
     yield from _conversation(request.messages)
+    yield from _calls(request.messages)
+    yield from _server_calls(request.messages)
+    users = [position.block for position in request.positions if position.role == "user"]
+    inside = [inner for block in users if block["type"] == "tool_result" for inner in blocks(block.get("content", []))]
+    yield from media.faults(users + inside, context_window)
     yield from _signatures(request)
     yield from _caching(request)
     if request.whole.tokens > context_window:
@@ -49,7 +54,7 @@ def _parameters(request: Request) -> Iterator[str]:
     if request.batch_id and body.get("stream"):
         yield "stream: a request in a batch cannot be streamed"
     if request.schema:
-        yield from _schema(request.schema, "output_config.format.schema")
+        yield from schemas.strict_faults(request.schema, "output_config.format.schema")
         if any(p.block.get("type") == "document" and p.block.get("citations") for p in request.positions):
             yield "citations cannot be combined with output_config.format"
 
@@ -60,22 +65,10 @@ def _tools(request: Request) -> Iterator[str]:
     for tool in request.body.get("tools", ()):
         if not TOOL_NAME.fullmatch(tool["name"]):
             yield f"tools: the name {tool['name']!r} must match {TOOL_NAME.pattern}"
-        if tool.get("type", "custom") == "custom" and tool["input_schema"].get("type") != "object":
-            yield f"tools.{tool['name']}.input_schema.type: must be 'object'"
+        if tool.get("type", "custom") == "custom":
+            yield from schemas.tool_faults(tool["input_schema"], f"tools.{tool['name']}.input_schema")
         if tool.get("strict"):
-            yield from _schema(tool["input_schema"], f"tools.{tool['name']}.input_schema")
-
-
-def _schema(schema: Any, path: str) -> Iterator[str]:
-    if not isinstance(schema, dict):
-        return
-    if schema.get("type") == "object" and schema.get("additionalProperties") is not False:
-        yield f"{path}: objects need additionalProperties: false"
-    yield from (f"{path}: {bound} is not supported" for bound in sorted(UNSUPPORTED_BOUNDS & schema.keys()))
-    for name, inner in (schema.get("properties", {}) | schema.get("$defs", {})).items():
-        yield from _schema(inner, f"{path}.{name}")
-    for inner in (schema.get("items"), *schema.get("anyOf", ()), *schema.get("allOf", ())):
-        yield from _schema(inner, path)
+            yield from schemas.strict_faults(tool["input_schema"], f"tools.{tool['name']}.input_schema")
 
 
 def _conversation(messages: list[Json]) -> Iterator[str]:
@@ -84,7 +77,11 @@ def _conversation(messages: list[Json]) -> Iterator[str]:
         content = blocks(message["content"])
         if message["role"] not in ("user", "assistant"):
             yield f"messages.{index}: unexpected role {message['role']!r}"
-        if not content or any(b["type"] == "text" and not b["text"].strip() for b in content):
+        texts = [b["text"] for b in content if b["type"] == "text"]
+        words = ["".join(texts)] if texts and message["role"] == "assistant" else texts  # citations split its text
+        if message["role"] == "assistant" and content and content[-1]["type"] in THINKING:
+            yield f"messages.{index}: The final block in an assistant message cannot be `thinking`"
+        if not (content and all(texts) and all(text.strip() for text in words)):
             yield f"messages.{index}: content and text blocks must be non-empty"
         if message["role"] == "user" and any(b["type"] == "text" and b.get("citations") for b in content):
             yield f"messages.{index}: citations are not allowed on user text"
@@ -100,6 +97,31 @@ def _conversation(messages: list[Json]) -> Iterator[str]:
     # A paused turn is the one case in which the conversation may end with the model's own words.
     if last["role"] == "assistant" and not any(b["type"] == "server_tool_use" for b in blocks(last["content"])):
         yield "messages: prefill is not supported, so the conversation must end with a user message"
+
+
+def _calls(messages: list[Json]) -> Iterator[str]:
+    content = [block for message in messages for block in blocks(message["content"])]
+    calls = [block for block in content if block["type"] == "tool_use"]
+    if len({call["id"] for call in calls}) < len(calls):
+        yield "messages: tool_use ids must be unique"
+    if not all(CALL_ID.fullmatch(call["id"]) and isinstance(call["input"], dict) for call in calls):
+        yield f"messages: a tool_use needs an id that matches {CALL_ID.pattern}, and an object as its input"
+    for block in content:
+        if block.get("is_error") and any(inner["type"] != "text" for inner in blocks(block.get("content", []))):
+            yield "tool_result: all content must be type `text` if `is_error` is true"
+
+
+def _server_calls(messages: list[Json]) -> Iterator[str]:
+    pending: set[str] = set()
+    for message in messages:
+        for block in blocks(message["content"]):
+            if message["role"] == "user" and block["type"] != "tool_result" and pending:
+                yield f"messages: the server tool use {min(pending)} was found without its result"
+            elif block["type"] == "server_tool_use":
+                pending.add(block["id"])
+            elif block["type"].startswith("web_") and block["tool_use_id"] not in pending:
+                yield f"messages: the result for {block['tool_use_id']} has no server_tool_use before it"
+            pending.discard(block.get("tool_use_id", ""))
 
 
 def _signatures(request: Request) -> Iterator[str]:

@@ -94,6 +94,8 @@ class Provider:
         except Failure as failure:
             self.violations.append(failure.message)
             raise
+        if "web_search" in request.tools and not self.options.web_search:
+            raise Failure(400, "Web search is not enabled for this organization.")
         may_read = live or self._random.random() < self.options.batch_cache_hits
         lookup = self._cache.look_up(request, self.clock(), self.options.cache_minimum, may_read)
         headers = self._admit(request, request.whole.tokens - lookup.read) if live else {}
@@ -102,15 +104,19 @@ class Provider:
         self.peak = max(self.peak, self.in_flight)
         try:
             reply, output = await self._run_script(request)
-            usage = request.usage = _usage(request, lookup, output)
-            if live:
+            usage = request.usage = _usage(request, lookup, output, self.options.inference_geo)
+            if reply.compaction_tokens:
+                compaction = {"type": "compaction", "input_tokens": reply.compaction_tokens, "output_tokens": 0}
+                usage["iterations"] = [compaction, {"type": "message", **usage}]
+            is_free = output.stop_reason == "refusal" and not output.content
+            if live and not is_free:
                 self.bill.add(request.model, usage)
             await self._wait(reply)
         finally:
             self.in_flight -= live
         if live:
             self._buckets[request.model].charge_output(output.tokens)
-        else:
+        elif not is_free:
             self.bill.add(request.model, usage)  # a batch's cancelled and expired requests are free
         self._cache.store(lookup)
         message = {
@@ -165,7 +171,7 @@ class Provider:
             await asyncio.sleep(reply.delay)
 
 
-def _usage(request: Request, lookup: Lookup, output: Output) -> Json:
+def _usage(request: Request, lookup: Lookup, output: Output, inference_geo: str) -> Json:
     cached = lookup.read + lookup.written.total()
     passes = len(output.results_read)
     usage: Json = {
@@ -175,6 +181,8 @@ def _usage(request: Request, lookup: Lookup, output: Output) -> Json:
         "cache_creation": {f"ephemeral_{ttl}_input_tokens": lookup.written[ttl] for ttl in ("5m", "1h")},
         "output_tokens": output.tokens,
         "service_tier": "batch" if request.batch_id else "standard",
+        "inference_geo": request.body.get("inference_geo", inference_geo),
+        "speed": request.body.get("speed", "standard"),
     }
     if passes:
         uses = output.server_tool_use

@@ -44,6 +44,7 @@ class Reply:
     delay: float = 0.0  # seconds
     hold: bool | str = False  # wait for `server.release()`, or for `server.release(hold)`
     output_tokens: int | None = None  # bill this many, whatever the content's length
+    compaction_tokens: int = 0  # bill a compaction pass that read this many, which shows only in `usage.iterations`
     headers: Mapping[str, str] = field(default_factory=dict)
     # "error": an error event in mid-stream. "early": the body ends cleanly, too soon. "drop": the connection is cut.
     broken: Literal["error", "early", "drop"] | None = None

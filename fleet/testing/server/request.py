@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from fleet.testing.server import media
+
 Json = dict[str, Any]
 BYTES_PER_TOKEN = 4
 
@@ -22,6 +24,8 @@ def text_of(content: str | list[Json]) -> str:
 
 def count_tokens(block: Json) -> int:
     """A stand-in for the real tokeniser, which is not public."""
+    if media.is_encoded(block):
+        return media.tokens_of(block)
     match block.get("type"):
         case "text" | "thinking" as kind:
             size = len(block[kind].encode())
