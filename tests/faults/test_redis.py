@@ -136,7 +136,6 @@ def test_a_cluster_works_through_a_sentinel_over_tls(tmp_path):
     with contextlib.ExitStack() as stack:
         stack.callback(Redis(tmp_path, tls_port=(port := free_ports(1)[0]), **tls).stop)
         (conf := tmp_path / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {port} 1\n")
-        (port,) = free_ports(1)
         stack.callback(
             Redis(
                 tmp_path, str(conf), "--sentinel", tls_port=(port := free_ports(1)[0]), tls_replication="yes", **tls

@@ -7,7 +7,7 @@ from kombu.transport import redis, virtual
 
 from fleet.cluster.celery import transport
 
-OURS = {"take_urgent", "_lists_of", "_deliver_all"}
+OURS = {"take_urgent", "_do_nothing", "_lists_of", "_deliver_all"}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import math
 import socket
 import time
 import weakref
+from collections.abc import Iterable
 from queue import Empty
 from typing import Any, Protocol
 
@@ -53,17 +54,10 @@ class _QoS(virtual.QoS):
         channel = self.channel
         return bool(channel._in_poll or channel.intake is None or channel.intake.room() > 0)
 
-    def append(self, message: Any, delivery_tag: str) -> None:
+    def _do_nothing(self, *args: Any, **options: Any) -> None:
         pass
 
-    def ack(self, delivery_tag: str) -> None:
-        pass
-
-    def reject(self, delivery_tag: str, requeue: bool = False) -> None:
-        pass
-
-    def restore_visible(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    append = ack = reject = restore_visible = _do_nothing
 
 
 class _WakeUps(redis.Channel):
@@ -77,13 +71,14 @@ class _WakeUps(redis.Channel):
         with contextlib.suppress(OutOfMemoryError):
             super()._queue_bind(*binding)  # type: ignore[no-untyped-call]
 
-    def _lists_of(self, queue: str, numbers: tuple[int, ...] = _LISTS) -> list[str]:
-        return [f"{queue}{self.sep}{number}" if number else queue for number in numbers]
+    def _lists_of(self, queues: Iterable[str], numbers: tuple[int, ...] = _LISTS, prefix: str = "") -> list[str]:
+        suffixes = [f"{self.sep}{number}" if number else "" for number in numbers]
+        return [prefix + queue + suffix for suffix in suffixes for queue in queues]
 
     def _size(self, queue: str) -> int:
         """Without a transaction, which a full Redis refuses."""
         with self.conn_or_acquire() as client:
-            return sum(map(client.llen, self._lists_of(queue)))
+            return sum(map(client.llen, self._lists_of([queue])))
 
     def maybe_refresh_binding_expiry(self) -> None:
         with contextlib.suppress(OutOfMemoryError):
@@ -93,8 +88,7 @@ class _WakeUps(redis.Channel):
         """Wait for one message. A script follows in the same write, so that more come in the same round trip."""
         if not (queues := self._queue_cycle.consume(len(self.active_queues))):
             return
-        by_priority = zip(*map(self._lists_of, queues), strict=True)
-        keys = [self.global_keyprefix + name for names in by_priority for name in names]
+        keys = self._lists_of(queues, _LISTS, self.global_keyprefix)
         more = min(self.intake.room() if self.intake else 1, MOST_AT_ONCE) - 1
         self._in_poll = connection = self.client.connection
         self._brpop_sent_at = time.monotonic()
@@ -117,10 +111,9 @@ class _WakeUps(redis.Channel):
     def take_urgent(self) -> None:
         """Small jobs have lists of their own, and may use the slots that others must leave free."""
         if self.intake and (room := min(self.intake.room(urgent=True), MOST_AT_ONCE)) > 0:
-            by_priority = zip(*(self._lists_of(queue, _SMALL_JOBS_LISTS) for queue in self.active_queues), strict=True)
-            queues = [self.global_keyprefix + name for names in by_priority for name in names]
+            keys = self._lists_of(self.active_queues, _SMALL_JOBS_LISTS, self.global_keyprefix)
             with self.conn_or_acquire() as client:
-                self._deliver_all([client.eval(_TAKE, len(queues), *queues, room)])
+                self._deliver_all([client.eval(_TAKE, len(keys), *keys, room)])
 
     def _deliver_all(self, replies: list[list[bytes] | None]) -> bool:
         """Each reply is the name of a list and then its messages, or nothing."""

@@ -35,37 +35,23 @@ class _LoopLag:
         return max(time.monotonic() - self._due, 0)
 
 
-class Health:
-    """Each check gives what is wrong, or None."""
+def serve(worker: Worker, host: str, port: int) -> None:
+    runs, heartbeat = _LoopLag(worker.loop), _LoopLag(worker.heartbeat_loop)
+    metrics = Metrics(worker, runs.lag)
+    worker.runner.observers.append(metrics)
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self.runs, self._heartbeat = _LoopLag(worker.loop), _LoopLag(worker.heartbeat.loop)
-
-    def dead(self) -> str | None:
-        """Only what a restart would cure. A stuck worker still renews its leases, so nothing else frees its runs."""
-        return self._blocked(_STUCK_AFTER * self._worker.lease)
-
-    def unready(self) -> str | None:
-        worker = self._worker
-        if worker.runner.draining:
-            return "It is draining."
-        if not worker.ready:
-            return "It is starting."
-        if (silence := time.monotonic() - worker.heartbeat.last_beat) > worker.lease:
-            return f"Redis has not answered for {silence:.0f} s."
-        return self._blocked(worker.lease)
-
-    def _blocked(self, seconds: float) -> str | None:
-        lag = max(self.runs.lag(), self._heartbeat.lag())
+    def blocked(seconds: float) -> str | None:
+        lag = max(runs.lag(), heartbeat.lag())
         return f"An event loop has been blocked for {lag:.0f} s." if lag > seconds else None
 
+    def unready() -> str | None:
+        if worker.runner.draining or not worker.ready:
+            return "It is draining." if worker.runner.draining else "It is starting."
+        silence = time.monotonic() - worker.heartbeat.last_beat
+        return f"Redis has not answered for {silence:.0f} s." if silence > worker.lease else blocked(worker.lease)
 
-def serve(worker: Worker, host: str, port: int) -> None:
-    health = Health(worker)
-    metrics = Metrics(worker, health.runs.lag)
-    worker.runner.observers.append(metrics)
-    checks = {"/healthz": health.dead, "/readyz": health.unready}
+    # Liveness fails only if a restart would help. A stuck worker renews its lease, so nothing else frees its runs.
+    problems = {"/healthz": lambda: blocked(_STUCK_AFTER * worker.lease), "/readyz": unready}
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -74,9 +60,9 @@ def serve(worker: Worker, host: str, port: int) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
                 self._answer(HTTPStatus.OK, metrics.text())
-            elif path not in checks:
+            elif path not in problems:
                 self._answer(HTTPStatus.NOT_FOUND, b"There are /healthz, /readyz and /metrics.\n")
-            elif problem := checks[path]():
+            elif problem := problems[path]():
                 self._answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{problem}\n".encode())
             else:
                 self._answer(HTTPStatus.OK, b"ok\n")

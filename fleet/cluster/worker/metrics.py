@@ -47,7 +47,7 @@ class Metrics(Collector):
         self._finished = counter("runs_finished", "Runs that ended on this worker", "agent", "outcome")
         self._tokens = counter("tokens", "Tokens used; input leaves out cached ones", "model", "kind")
         self._spend = counter("spend_dollars", "Cost of model calls and priced tools", "model")
-        self._retries = counter("model_retries", "Requests repeated after a 429 or another passing error", "model")
+        self._retries = counter("model_retries", "Requests repeated after a 429 or another transient error", "model")
         self._runs = durations("run", "From a run's making to its end", "agent")
         self._calls = durations("model_call", "Model calls that were answered", "model")
         self._tools = durations("tool_call", "Tool calls, with their subagents", "tool")
@@ -79,7 +79,7 @@ class Metrics(Collector):
 
     def _count_usage(self, entry: Reply | Charge) -> None:
         model, tally = self._bounded(entry.source), Tally(*entry.tally)
-        self._spend.labels(model).inc(tally.nanos / NANOS_PER_DOLLAR)
+        self._spend.labels(model).inc(0 if tally.unpriced else tally.nanos / NANOS_PER_DOLLAR)
         for kind in _TOKEN_KINDS:
             self._tokens.labels(model, kind).inc(getattr(tally, f"{kind}_tokens"))
         if isinstance(entry, Reply):
@@ -98,11 +98,9 @@ class Metrics(Collector):
         yield GaugeMetricFamily("fleet_event_loop_lag_seconds", "How far the runs' loop is behind", self._loop_lag())
         dropped = worker.spans.dropped if worker.spans else 0
         yield CounterMetricFamily("fleet_untraced_runs", "Runs whose spans were given up", dropped)
-        recoveries = CounterMetricFamily("fleet_recoveries", "What this worker's sweeps found lost", labels=["kind"])
-        recoveries.add_metric(["run"], worker.heartbeat.counts["recovered"])
-        recoveries.add_metric(["message"], worker.heartbeat.counts["resent"])
-        yield recoveries
-        found = wait_for(self._ask_redis()) if self._worker.heartbeat.store.link.down_since is None else None
+        lost = worker.heartbeat.recoveries
+        yield _labelled("fleet_recoveries", "What this worker's sweeps found lost", "kind", lost, CounterMetricFamily)
+        found = wait_for(self._ask_redis()) if worker.heartbeat_store.link.down_since is None else None
         yield GaugeMetricFamily("fleet_redis_up", "Whether this worker reaches Redis", int(found is not None))
         if found:
             yield from _of_jobs(found[0])
@@ -116,11 +114,11 @@ class Metrics(Collector):
             return None
 
 
-def _gauge(name: str, meaning: str, label: str, values: Tallies[str]) -> Metric:
-    gauge = GaugeMetricFamily(name, meaning, labels=[label])
+def _labelled(name: str, meaning: str, label: str, values: Tallies[str], kind: Any = GaugeMetricFamily) -> Any:
+    family = kind(name, meaning, labels=[label])
     for key, value in values.items():
-        gauge.add_metric([key], value)
-    return gauge
+        family.add_metric([key], value)
+    return family
 
 
 def _of_jobs(jobs: list[Progress]) -> Iterator[Metric]:
@@ -139,9 +137,9 @@ def _of_jobs(jobs: list[Progress]) -> Iterator[Metric]:
             backlog["limits"] += job.runs_queued + unstarted
         else:
             backlog.update(workers=job.runs_queued + unstarted - beyond_window, limits=beyond_window)
-    yield _gauge("fleet_jobs", "The cluster's open jobs", "status", statuses)
-    yield _gauge("fleet_runs", "The cluster's open runs", "state", runs)
-    yield _gauge("fleet_backlog", "The cluster's queued runs and unstarted items", "waiting_for", backlog)
+    yield _labelled("fleet_jobs", "The cluster's open jobs", "status", statuses)
+    yield _labelled("fleet_runs", "The cluster's open runs", "state", runs)
+    yield _labelled("fleet_backlog", "The cluster's queued runs and unstarted items", "waiting_for", backlog)
 
 
 def _of_redis(info: dict[str, Any]) -> Iterator[Metric]:

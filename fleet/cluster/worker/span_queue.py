@@ -1,7 +1,7 @@
 """A worker's spans on their way out.
 
-Finishing a run also records that its spans are owed, until the collector has them. So if the worker dies first,
-another reads the State and exports them.
+Finishing a run also records that its spans are unexported, until the collector has them. So if the worker dies
+first, another adopts them: it reads the State and exports its spans.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from fleet.telemetry.span_export import Spans
 from fleet.telemetry.spans import Span, batch_span
 from fleet.telemetry.tracing import is_sampled
 
-Owed = tuple[State, JobSpec] | str
+Unexported = tuple[State, JobSpec] | str
 """A finished run, or just the id of one or of a finished batch."""
 
 _STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are read again
@@ -30,8 +30,8 @@ _STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are rea
 class SpanQueue:
     def __init__(self, spans: Spans, store: RedisStore, loop: asyncio.AbstractEventLoop) -> None:
         self._spans, self._store, self._loop = spans, store, loop
-        self._sender = Sender[Owed](self._export, lambda batch: wait_for(self._acknowledge(batch), loop))
-        self._turned_away: set[str] = set()
+        self._sender = Sender[Unexported](self._export, lambda batch: wait_for(self._acknowledge(batch), loop))
+        self._untraced: set[str] = set()
 
     @property
     def dropped(self) -> int:
@@ -42,23 +42,23 @@ class SpanQueue:
         run.step.traced = len(self._sender) < MOST_WAITING
         if not run.step.traced:
             self._sender.dropped += 1
-            self._turned_away.add(run.lease.token)
+            self._untraced.add(run.lease.token)
 
     def left(self, run: Run) -> None:
-        if run.lease.token in self._turned_away:
-            self._turned_away.remove(run.lease.token)
+        if run.lease.token in self._untraced:
+            self._untraced.remove(run.lease.token)
         elif run.finished:
             self._sender.add([(run.state, run.job) if len(self._sender) < _STATES_IN_MEMORY else run.state.id])
             if run.verdict.job_ended and run.job.batch:
                 self._sender.add([run.job.id])
 
-    def owe(self, ids: Iterable[str]) -> None:
+    def adopt(self, ids: Iterable[str]) -> None:
         self._sender.add(ids)
 
     def close(self, seconds: float) -> None:
         self._sender.flush(seconds)
 
-    def _export(self, batch: list[Owed]) -> Export:
+    def _export(self, batch: list[Unexported]) -> Export:
         runs = [each for each in batch if not isinstance(each, str)]
         spans: list[Span] = []
         if parents := [state for state, _ in runs if state.child_ids]:
@@ -83,7 +83,7 @@ class SpanQueue:
         job_ids = {state.record.job for state in states} | (set(ids) - {state.id for state in states})
         return states, {job.spec.id: job for job in await self._store.jobs.some(list(job_ids))}
 
-    async def _acknowledge(self, batch: list[Owed]) -> None:
+    async def _acknowledge(self, batch: list[Unexported]) -> None:
         await self._store.workers.exported([each if isinstance(each, str) else each[0].id for each in batch])
 
 

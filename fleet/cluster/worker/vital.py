@@ -10,11 +10,12 @@ import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import NoReturn
 
 import uvloop
 
-log = logging.getLogger("fleet")
+_tasks: set[object] = set()  # a loop holds its tasks only weakly
 
 
 def start_thread(name: str, work: Callable[[], object]) -> None:
@@ -33,16 +34,19 @@ def start_loop(name: str) -> asyncio.AbstractEventLoop:
     return loop
 
 
-async def task(name: str, work: Awaitable[object]) -> None:
+def start_task(name: str, work: Awaitable[None], loop: asyncio.AbstractEventLoop) -> Future[None]:
     """`work` may return, but not fail or be cancelled."""
-    try:
-        await work
-    except BaseException:
-        _exit(name)
+
+    async def run() -> None:
+        _tasks.add(asyncio.current_task())
+        try:
+            await work
+        except BaseException:
+            _exit(name)
+
+    return asyncio.run_coroutine_threadsafe(run(), loop)
 
 
 def _exit(name: str) -> NoReturn:
-    try:
-        log.critical("The worker exits, because %s has stopped.", name, exc_info=True)
-    finally:
-        os._exit(os.EX_SOFTWARE)
+    logging.getLogger("fleet").critical("The worker exits, because %s has stopped.", name, exc_info=True)
+    os._exit(os.EX_SOFTWARE)

@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 
 from fleet.cluster.celery import consumer
 from fleet.cluster.celery.messages import message_for
+from fleet.cluster.celery.transport import leave_old_master
 from fleet.cluster.intake import admit_items
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
@@ -28,15 +29,17 @@ from fleet.core.context import worker_process
 from fleet.core.errors import FleetError
 from fleet.core.records import DEFAULT_QUEUE, new_id
 from fleet.engine.addresses import App
+from fleet.engine.finalize import overdue
 from fleet.engine.gc_tuning import collect_seldom
 from fleet.engine.runner import Runner
-from fleet.event_loop import share_celery_app, wait_for
+from fleet.event_loop import on_loop, share_celery_app, wait_for
 from fleet.forks import handle_signal
 from fleet.notifications.outbox import Deliveries
 from fleet.provider_batches.collector import collect
+from fleet.stores.base import CancelRequest
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
-from fleet.stores.redis.workers import WorkerInfo
+from fleet.stores.redis.workers import Sweep, WorkerInfo
 from fleet.telemetry.span_export import Spans
 
 log = logging.getLogger("fleet")
@@ -67,23 +70,23 @@ class Worker:
         self.store = RedisStore(Link(url, self.id), message_for, self.lease)
         self.runner = Runner(self.store, concurrency, app=app, name=self.name, queues=self.queues)
         self.runner.on_hungry = self.feed
-        self.heartbeat = Heartbeat(self)
-        spans = Spans.if_wanted()
-        self.spans = SpanQueue(spans, self.heartbeat.store, self.heartbeat.loop) if spans else None
+        self.runner.stale_after = self.lease / 2
+        # Whatever must go on while a tool blocks the runs' loop uses these two.
+        self.heartbeat_loop = vital.start_loop("fleet-heartbeat")
+        self.heartbeat_store = store = RedisStore(Link(url, self.id), message_for, self.lease)
+        store.link.on_master = leave_old_master
+        self.spans = SpanQueue(spans, store, self.heartbeat_loop) if (spans := Spans.if_wanted()) else None
         self.deliveries = Deliveries(self.runner, self.lease)
         self.runner.observers += filter(None, [self.spans, self.deliveries])
         self._feeding: set[str] = set()
-        self._draining: asyncio.Task[None] | None = None
-        self.info = WorkerInfo(
-            id=self.id,
-            name=self.name,
-            pid=os.getpid(),
-            version=importlib.metadata.version("fleet-agents"),
-            app=app.module.__name__,
-            agents=dict.fromkeys(app.factories, "") | {n: a.fingerprint for n, a in app.agents.items()},
-            queues=self.queues,
-            concurrency=concurrency,
+        self._told_to_stop = asyncio.Event()
+        self._drained = vital.start_task("the drain", self._drain(), self.loop)
+        agents = dict.fromkeys(app.factories, "") | {name: agent.fingerprint for name, agent in app.agents.items()}
+        version = importlib.metadata.version("fleet-agents")
+        info = WorkerInfo(
+            self.id, self.name, os.getpid(), version, app.module.__name__, agents, self.queues, concurrency
         )
+        self.heartbeat = Heartbeat(url, store, info, self._on_sweep)
 
     def run(self, before_exit: Callable[[], None] = lambda: None) -> NoReturn:
         """Work until SIGTERM or SIGINT, then drain and end the process. Call it on the main thread."""
@@ -98,13 +101,14 @@ class Worker:
             handle_signal(number, self._on_stop_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             handle_signal(signal.SIGHUP, self.stop)
-        code = consumer.consume(self.url, self.runner, self.loop, self.heartbeat.revoke, self._on_ready)
-        wait_for(self._drain(), self.loop)  # Celery may have stopped by itself, as it does for `control shutdown`
+        code = consumer.consume(self.url, self.runner, self.loop, self._revoke, self._on_ready)
+        self.stop()  # Celery may have stopped by itself, as it does for `control shutdown`
+        self._drained.result()
         self._exit(code)
 
     def stop(self) -> None:
         """Drain and exit. From any thread."""
-        self.soon(self._drain)
+        self.loop.call_soon_threadsafe(self._told_to_stop.set)
 
     def _on_stop_signal(self) -> None:
         if self.runner.draining:  # a second signal means now
@@ -112,13 +116,40 @@ class Worker:
         self.stop()
 
     def _on_ready(self) -> None:
-        wait_for(self.heartbeat.start(), self.heartbeat.loop)
-        self.soon(lambda: vital.task("the collection of provider batches", collect(self.runner, self.store)))
-        self.soon(lambda: vital.task("the delivery of notifications", self.deliveries.serve()))
+        wait_for(self.heartbeat_store.workers.listen(self._on_halt, self._on_finished), self.heartbeat_loop)
+        wait_for(self.heartbeat.beat(), self.heartbeat_loop)
+        vital.start_task(
+            "the heartbeat", self.heartbeat.keep_beating(lambda: self.soon(self.audit)), self.heartbeat_loop
+        )
+        vital.start_task("the collection of provider batches", collect(self.runner, self.store), self.loop)
+        vital.start_task("the delivery of notifications", self.deliveries.serve(), self.loop)
         gc.freeze()  # what is loaded by now stays, so collections need not walk it again
         collect_seldom(self)
         self.ready = True
         log.info("%s serves %s on %s.", self.name, ", ".join(self.app.names), ", ".join(self.queues))
+
+    def _revoke(self, run_id: str) -> None:
+        """Nobody waits for the result, so an id that is unknown does nothing."""
+        request = CancelRequest(run_id, "it was revoked")
+        asyncio.run_coroutine_threadsafe(self.heartbeat_store.halt(request), self.heartbeat_loop)
+
+    def _on_halt(self, halt: CancelRequest | None) -> None:
+        if halt is None:
+            return self.soon(self.recheck_halts)
+        self.runner.forewarn(halt)  # seen before each request, however far behind the runs' loop is
+        self.loop.call_soon_threadsafe(self.runner.interrupt, halt)
+
+    def _on_finished(self, run_id: str | None) -> None:
+        self.loop.call_soon_threadsafe(self.runner.finished_elsewhere, run_id)
+
+    async def _on_sweep(self, sweep: Sweep) -> None:
+        for job_id in sweep.wanting_items:
+            self.loop.call_soon_threadsafe(self.feed, job_id)
+        if sweep.unexported and self.spans:
+            self.spans.adopt(sweep.unexported)
+        elif sweep.unexported:
+            await self.heartbeat_store.workers.exported(sweep.unexported)
+        await asyncio.gather(*(self.heartbeat_store.time_out(overdue(run_id)) for run_id in sweep.overdue))
 
     def soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Do this on the runs' loop, from any thread."""
@@ -130,7 +161,7 @@ class Worker:
             self.runner.spawn(admit_items(self.store, job_id)).add_done_callback(lambda _: self._feeding.remove(job_id))
 
     async def audit(self) -> None:
-        """Make what Redis says this worker holds agree with what it does hold. They part if Redis loses writes."""
+        """Make what Redis says this worker holds agree with what it does hold. They differ if Redis loses writes."""
         mine = list(self.runner.held.values())
         stored = await self.store.workers.held()
         for run in mine:
@@ -146,10 +177,7 @@ class Worker:
                 run.interrupt(halt)
 
     async def _drain(self) -> None:
-        self._draining = self._draining or self.runner.spawn(vital.task("the drain", self._drain_once()))
-        await self._draining
-
-    async def _drain_once(self) -> None:
+        await self._told_to_stop.wait()
         runner = self.runner
         runner.draining, began = True, time.monotonic()
         log.info("Draining: %d runs have %g s to finish their steps.", len(runner.held), self.grace)
@@ -164,9 +192,10 @@ class Worker:
             await asyncio.sleep(0.02)
         if self.spans:
             await asyncio.to_thread(self.spans.close, 3)
+        self.heartbeat.stopped = True
         with contextlib.suppress(TimeoutError):  # if Redis is away, the lease runs out instead
             async with asyncio.timeout(3):
-                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.heartbeat.stop(), self.heartbeat.loop))
+                await on_loop(self.heartbeat_store.workers.retire(self.id), self.heartbeat_loop)
         await asyncio.sleep(0.25)  # one more tick of the hub, for the last task events
         consumer.stop()
         threading.Timer(3, self._exit, [0]).start()  # Celery cannot say goodbye to a Redis that is away
