@@ -5,23 +5,24 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from fleet.cli import following
 from fleet.cli.connection import command_for
 from fleet.cli.summary import seconds_taken
 from fleet.cli.terminal import counted, duration, money, show, status_line
 from fleet.core.limits import DEFAULT_BUDGET
 from fleet.core.text import one_line
-from fleet.research.answers.fields import RESULT_COLUMNS
 from fleet.research.answers.outcome import Status
-from fleet.research.forecast import Forecast, forecast
+from fleet.research.cells import Summary
+from fleet.research.driver import Research, Step
+from fleet.research.edits import Edits
+from fleet.research.forecast import pilot_of
+from fleet.research.ledger.sheet import Sheet
 from fleet.research.offline import Offline
-from fleet.research.preparation import Prepared
-from fleet.research.sheet import Sheet
 from fleet.research.spec import Spec
-from fleet.research.tables.output import added_columns
+from fleet.research.tables.output import Columns
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
 _FILES_LISTED = 20
@@ -34,20 +35,23 @@ def indexing() -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: update(done, total, f"Indexing: {done:,}/{total:,} files")
 
 
-def introduce(work: Prepared) -> None:
-    sheet, spec = work.sheet, work.sheet.heading.spec
+def introduce(run: Research) -> None:
+    sheet, spec = run.sheet, run.sheet.heading.spec
     if spec.model == Offline.name:
         show("The offline stand-in is not a language model: it quotes the passages that match best.")
-    notes = [f"{counted(work.titles, 'row')} above the header left out"] * bool(work.titles)
-    notes += [f"{sheet.skipped():,} skipped for an empty cell"] * bool(sheet.skipped())
-    show(f"Table: {', '.join([counted(sheet.size(), 'row'), *notes])}.")
-    names = [*(field.name for field in spec.fields), *RESULT_COLUMNS]
-    for name, column in zip(names, added_columns(sheet.heading.columns, names), strict=True):
-        if column != name:
+    skipped = f", of which {sheet.skipped():,} cannot be asked" if sheet.skipped() else ""
+    show(f"{'Form' if spec.fill else 'Table'}: {counted(sheet.size(), 'row')}{skipped}.")
+    for note in run.prepared.notes:
+        show(f"  {one_line(note)}")
+    columns = Columns(sheet.heading)
+    for name, column in (columns.fields | columns.about).items():
+        if column != name and name != "error" and not spec.fill:
             show(f"The table already has a column named {name}, so the new one is {column}.")
-    if corpus := work.corpus:
+    edited(run.edits)
+    if run.prepared.corpus:
+        corpus = run.prepared.corpus.contents
         changed = f"{corpus.indexed:,} new or changed" if corpus.indexed else "none changed"
-        show(f"Corpus: {counted(len(corpus.digests.keys() | corpus.problems.keys()), 'file')}, {changed}.")
+        show(f"Corpus: {counted(len(corpus.files), 'file')}, {changed}.")
         if corpus.problems:
             show(f"{len(corpus.problems):,} could not be read, or only in part:")
         # A scanned contract matters more than a logo, so documents come first.
@@ -58,15 +62,38 @@ def introduce(work: Prepared) -> None:
             show(f"  and {len(names) - _FILES_LISTED:,} more, which --report lists.")
 
 
-def reused(sheet: Sheet) -> None:
-    if count := sheet.reused():
-        show(f"Reused {counted(count, 'row')} from earlier runs{'' if sheet.unanswered() else '; nothing is new'}.")
+def edited(edits: Edits | None) -> None:
+    if edits:
+        kept = [counted(edits.reviews, "reviewed cell")] * bool(edits.reviews)
+        kept += [counted(edits.notes, "other cell")] * bool(edits.notes)
+        found = f"Keeping your edits of {edits.path.name}: {' and '.join(kept)}." if kept else ""
+        show(f"{found or f'{edits.path.name} is not as Fleet left it.'} A copy of it is at {_near(edits.copy)}")
+        if edits.unplaced:
+            show(f"  Only the copy has {counted(edits.unplaced, 'row')} that Fleet did not write.")
 
 
-def asking(spec: Spec, questions: int) -> None:
-    show(f"Asking {counted(questions, 'question')} ({spec.agent or spec.model}).")
-    if spec.web and (spec.budget or DEFAULT_BUDGET) < min(questions, _AMPLE_BUDGET):
+def reused(run: Research, asking: bool) -> None:
+    for job_id in run.replaced:
+        show(f"Cancelled the paused job {job_id}, which this one replaces.")
+    amounts = [counted(count, noun) for count, noun in ((run.reuse.rows, "row"), (run.reuse.cells, "cell")) if count]
+    if amounts:
+        show(f"Reused {' and '.join(amounts)} from earlier runs{'' if asking else '; nothing is new'}.")
+    if run.options.redo:
+        show(f"Chosen to be asked again: {counted(run.redone.cells, 'cell')}.")
+    if run.redone.reviewed:
+        show(f"Left alone: {counted(run.redone.reviewed, 'reviewed cell')}. To give one up, write [ask again] in it.")
+
+
+def began(step: Step) -> None:
+    spec = step.submission.spec
+    if step.resumed:
+        show(f"Going on with job {step.job.id}, which has {counted(step.rows, 'row')} to do.")
+        return
+    verb = "Escalating" if step.submission.escalation else "Asking"
+    show(f"{verb} {counted(step.rows, 'question')} ({spec.agent or spec.model}).")
+    if spec.web and (spec.budget or DEFAULT_BUDGET) < min(step.rows, _AMPLE_BUDGET):
         show("Each web call first reserves its worst case, so a larger --budget runs more rows at once.")
+    following.announce(step.job)
 
 
 def job_line(job: Progress) -> None:
@@ -74,39 +101,57 @@ def job_line(job: Progress) -> None:
     show(f"Job {job.spec.id} is {job.status}: {', '.join(figures)}.")
 
 
-def detached(job_id: str, args: argparse.Namespace) -> int:
+def detached(job_id: str, args: argparse.Namespace, spec: Spec) -> int:
     show(f"Job {job_id} goes on in the background. At any time:")
     for command in ("status", "export"):
         show(f"  {command_for(args, command, job_id)}")
+    if spec.escalate:
+        show("Run this command again when it has ended, to go on to --escalate.")
     return 0
 
 
-def conclude(sheet: Sheet, job: Progress | None, fresh: bool = False) -> None:
-    tally = sheet.tally()
+def conclude(sheet: Sheet, summary: Summary, job: Progress | None, fresh: bool = False) -> None:
+    tally = summary.statuses
     counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if tally[status])
-    show(f"{counted(sheet.size(), 'row')}: {counts}.")
+    show(f"{counted(tally.total(), 'row')}: {counts}.")
     if job:
         job_line(job)
-    for reason, count, line in sheet.failures():
-        show(f"Failed, line {line}{f' and {count - 1:,} more' if count > 1 else ''}: {one_line(reason, 400)}")
-    if tally[Status.FAILED]:
-        show(f"Run the same command again{', without --fresh,' * fresh} to retry only the failed rows.")
-    if job and job.status == JobStatus.PAUSED and (rest := _forecast(sheet, slots=1)) and rest.cost:
+    for status in (Status.NOT_ATTEMPTED, Status.FAILED):
+        troubles = sorted((t for t in summary.troubles.values() if t.status is status), key=lambda t: -t.rows)
+        for trouble in troubles[:3]:
+            more = f" and {trouble.rows - 1:,} more" if trouble.rows > 1 else ""
+            show(f"{status.capitalize()}, line {trouble.first_line}{more}: {one_line(trouble.reason, 400)}")
+        if troubles and status is Status.FAILED:
+            show(f"Run the same command again{', without --fresh,' * fresh} to retry only what failed.")
+    if summary.flagged:
+        show(f"Sources have changed for {counted(summary.flagged, 'reviewed cell')}, kept as before. Look again.")
+    if sheet.heading.spec.fill and summary.examples:
+        _open_cells(summary, has_report=bool(sheet.heading.spec.report))
+    if job and job.status == JobStatus.PAUSED and (rest := pilot_of(sheet, slots=1).rest) and rest.cost:
         show(f"At this rate the other {counted(rest.rows, 'question')} will cost {_between(*rest.cost)}.")
 
 
-def look_ahead(sheet: Sheet, slots: int) -> None:
+def _open_cells(summary: Summary, has_report: bool) -> None:
+    """A filled form has no column of statuses."""
+    show(f"Left empty for you: {counted(summary.open_cells, 'cell')}.{' --report shows why.' * (not has_report)}")
+    for row, cell in summary.examples:
+        why = "its sources have changed" if cell.sources_changed else cell.status
+        show(f"  {one_line(f'{row.cells[0]}!{row.line}, {cell.name}')}: {why}")
+    if (more := summary.open_cells + summary.flagged - len(summary.examples)) > 0:
+        show(f"  and {more:,} more.")
+
+
+def look_ahead(sheet: Sheet, summary: Summary, slots: int) -> None:
     """After a pilot. `slots` is how many rows can run at once."""
-    pilot, fields = sheet.pilot_outcomes(), sheet.heading.spec.fields
-    if len(fields) > 1:
-        found = Counter(value.name for row in pilot for value in row.values if value.status is Status.ANSWERED)
-        show(f"Answered, of {len(pilot):,}: {', '.join(f'{field.name} {found[field.name]:,}' for field in fields)}.")
-    if (rest := _forecast(sheet, slots)) is None:
-        show(f"No forecast: {'no row was answered' if sheet.unanswered() else 'the sample is the whole table'}.")
+    pilot, names = pilot_of(sheet, slots), sheet.heading.field_names
+    if len(names) > 1:
+        show(f"Answered, of {pilot.rows:,}: {', '.join(f'{name} {pilot.answered[name]:,}' for name in names)}.")
+    if (rest := pilot.rest) is None:
+        show(f"No forecast: {'no row was answered' if pilot.remaining else 'the sample is the whole table'}.")
         return
     show(f"Forecast for the full job, with {counted(rest.rows, 'question')} to go:")
     if rest.cost:
-        paid = sheet.cost()
+        paid = summary.cost
         show(f"  cost  {_between(paid + rest.cost[0], paid + rest.cost[1])}, of which {money(paid)} is paid")
     else:
         show("  cost  unknown, as the model has no price")
@@ -116,16 +161,14 @@ def look_ahead(sheet: Sheet, slots: int) -> None:
     show(f"To run it, leave out --sample{more}. These rows will be reused.")
 
 
-def _forecast(sheet: Sheet, slots: int) -> Forecast | None:
-    pilot, rows = [outcome for outcome in sheet.pilot_outcomes() if outcome.values], sheet.unanswered()
-    if not (pilot and rows):
-        return None
-    return forecast([outcome.cost for outcome in pilot], [outcome.span for outcome in pilot], rows, slots)
-
-
 def _between(*amounts: float) -> str:
     return " to ".join(map(money, amounts))
 
 
-def wrote(path: Path) -> None:
-    show(f"Wrote {path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}")
+def wrote(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        show(f"Wrote {_near(path)}")
+
+
+def _near(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

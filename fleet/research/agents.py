@@ -1,12 +1,14 @@
 """The research agents. This module is the app that workers load."""
 
-from typing import Any
+from typing import Any, Literal
 
 from fleet.agent import Agent, agent_factory
 from fleet.core.limits import Limits
 from fleet.core.tools import web_fetch, web_search
 from fleet.research.answers.answer_tool import AnswerTool
+from fleet.research.answers.checker import checker
 from fleet.research.answers.fields import ANSWER, Field
+from fleet.research.answers.task import Task
 from fleet.research.offline import Offline
 from fleet.research.search.access import CorpusAccess
 from fleet.research.search.tools import MAX_TURNS, corpus_tools
@@ -14,6 +16,7 @@ from fleet.tools.parallel import parallelize
 
 DEFAULT_MODEL = "claude-haiku-5-5"
 MAX_PARTS = 8
+_MOST_CHECKS = 2  # of the first answer, and of what the second one changes
 
 _RULES = """\
 You answer one question from sources that you look up with your tools, never from memory. The fields of `answer` say \
@@ -29,7 +32,8 @@ Answering
 - Give each value one or two quotes that show it, each a sentence or so. Copy a quote as one unbroken piece, without \
 shortening, correcting or translating it: a program compares it with the source, and one mismatch rejects the value.
 - Where the sources do not say, give null, not "unknown" or a guess. Null is a good answer. Silence does not mean "no".
-- Where sources disagree, prefer the newer or more official one, and mention the other in a text value.
+- Where sources disagree, prefer the newer or more official one, never a draft or a superseded one, and mention the \
+other in the reason. Every number in a value must be in its quotes.
 - Write text in the question's language, and numbers in full (2.5 million is 2500000) unless the field names a unit."""
 
 _CORPUS = """
@@ -46,8 +50,17 @@ _LEAD = """
 
 Delegating
 - Work alone on a simple question, and on several facts that one or two sources are likely to give.
-- When parts of the question each need their own research, give them to `researcher_batch` in one call. A researcher \
-sees only its prompt, so name the subject and the fact in full. Copy the sources and quotes that come back."""
+- When parts of the question each need their own research, give them to `researcher_batch` in one call, twice at most. \
+A researcher sees only its prompt, so name the subject and the fact in full. Copy the quotes that come back."""
+
+_DOCUMENTS = """
+- The task names the question's own documents, and you can see no others. If it has `passages`, they are the whole \
+text: answer at once. Otherwise search them, or `read` their parts, many in one reply.
+- Only after reading every part may you say that they lack something: with null, or for a yes/no field on whether \
+they contain it, with false and no citation."""
+
+_SOME_FIELDS = """
+- If the task lists `fields`, give only those."""
 
 
 @agent_factory
@@ -59,20 +72,34 @@ def research(
     corpus: str | None = None,
     exclude: list[str] | None = None,
     corpus_version: str = "",
+    semantic: bool = False,
     web: bool = False,
+    today: str = "",
+    verify: bool = False,
+    documents: Literal["", "whole", "searched"] = "",
+    all_fields: bool = True,
+    check: int = 0,
 ) -> Agent:
-    """The lead of one row. A new ``corpus_version`` makes each worker build it anew, and so update its index."""
+    """The lead of one row, or with ``check`` the checker of that many values, so that an app needs only this name.
+
+    A new ``corpus_version`` makes each worker build it anew. With ``documents``, each row has its own files, and
+    "whole" means that all of them are in the prompts. Without ``all_fields``, rows differ in the fields they want.
+    """
+    if check:
+        return checker(model, check, today)
+    access = CorpusAccess(corpus, exclude or (), corpus_version, semantic) if corpus else None
     sources: list[Any] = []
-    if corpus:
-        sources += corpus_tools(CorpusAccess(corpus, exclude or (), corpus_version))
+    if access and documents != "whole":
+        sources += corpus_tools(access, lambda context: Task.of(context.state).documents)
     if web:
         sources += [web_search(max_uses=3), web_fetch(max_uses=2, max_content_tokens=8000)]
 
-    rules = _RULES.format(sources=_CORPUS * bool(corpus) + _WEB * web)
+    about_sources = _CORPUS * bool(access and documents != "whole") + _DOCUMENTS * bool(documents) + _WEB * web
+    rules = _RULES.format(sources=about_sources) + _SOME_FIELDS * (not all_fields)
     wishes = f"\n\nFrom the person who asks\n{instructions}" if instructions else ""
+    wishes += f"\n\nToday is {today}." if today else ""
 
-    def agent(name: str, wanted: list[Field], role: str, *tools: Any) -> Agent:
-        answer = AnswerTool(wanted)
+    def agent(name: str, wanted: list[Field], answer: AnswerTool, role: str = "", *tools: Any) -> Agent:
         return Agent(
             Offline(wanted) if model == Offline.name else model,
             name=name,
@@ -80,8 +107,15 @@ def research(
             system=rules + role + wishes,
             tools=[*sources, *tools, answer],
             validate=answer.from_prose,
-            limits=Limits(max_turns=MAX_TURNS, max_runs=1 + 2 * MAX_PARTS),  # two rounds of researchers
+            limits=Limits(max_turns=MAX_TURNS, max_runs=1 + 2 * MAX_PARTS + _MOST_CHECKS * verify),
         )
 
-    researchers = parallelize(agent("researcher", [ANSWER], ""), max_items=MAX_PARTS)
-    return agent("lead", [Field.model_validate(field) for field in fields or ()] or [ANSWER], _LEAD, researchers)
+    def build_checker(items: int) -> Agent:
+        return research(model=model, today=today, check=items)
+
+    wanted = [Field.model_validate(field) for field in fields or ()] or [ANSWER]
+    answer = AnswerTool(wanted, access, build_checker if verify and model != Offline.name else None, all_fields)
+    if documents:
+        return agent("lead", wanted, answer)
+    researcher = agent("researcher", [ANSWER], AnswerTool([ANSWER], access))
+    return agent("lead", wanted, answer, _LEAD, parallelize(researcher, max_items=MAX_PARTS))

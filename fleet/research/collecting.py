@@ -14,10 +14,12 @@ from fleet.event_loop import wait_for
 from fleet.research.answers.evidence import tree_of
 from fleet.research.answers.fields import ANSWER
 from fleet.research.answers.outcome import Outcome, Status
+from fleet.research.answers.task import Task
 from fleet.research.answers.verdict import outcome_of
+from fleet.research.cells import Cell, Heading, Result
 from fleet.research.documents.text import clean
 from fleet.research.ledger.ledger import Ledger
-from fleet.research.sheet import Heading, Result, Sheet
+from fleet.research.ledger.submission import Submission
 from fleet.research.spec import Spec
 from fleet.research.tables.table import Row
 from fleet.stores.files import FileStore
@@ -26,17 +28,17 @@ from fleet.stores.redis.snapshots import JobStatus, Progress
 _PAGE = 200
 
 
-def collect(sheet: Sheet, job: Job) -> Progress:
+def collect(submission: Submission, job: Job) -> Progress:
     """Record every row that has finished, and return how the job stood just before."""
-    progress = job.progress()
-    waiting = sheet.waiting(below=progress.items_started)
+    progress, spec = job.progress(), submission.spec
+    waiting = submission.waiting(below=progress.items_started)
     for first in range(0, len(waiting), _PAGE):
         items = {item_id(job.id, item): item for item in waiting[first : first + _PAGE]}
-        trees = wait_for(_finished_trees(job, list(items)))
-        sheet.record([(items[tree[0].id], outcome_of(sheet.heading.spec, tree)) for tree in trees])
+        trees = {items[tree[0].id]: tree for tree in wait_for(_finished_trees(job, list(items)))}
+        submission.record([(item, outcome_of(spec, submission.fields_of(item), tree)) for item, tree in trees.items()])
     release(job, progress)
     if progress.ended:
-        sheet.close()
+        submission.close()
     return progress
 
 
@@ -48,9 +50,9 @@ def release(job: Job, progress: Progress) -> None:
 
 def collect_all(directory: Path, cluster: Cluster) -> None:
     """Record the finished rows of every job on this cluster that was submitted from ``directory``."""
-    for sheet in Ledger(directory).open_sheets() if Ledger.exists(directory) else ():
+    for submission in Ledger(directory).open_submissions() if Ledger.exists(directory) else ():
         with contextlib.suppress(NotFound):
-            collect(sheet, cluster.job(str(sheet.job_id)))
+            collect(submission, cluster.job(submission.job_id))
 
 
 async def _finished_trees(job: Job, ids: Sequence[str]) -> list[list[State]]:
@@ -69,16 +71,16 @@ async def _finished_trees(job: Job, ids: Sequence[str]) -> list[list[State]]:
     return await asyncio.gather(*map(tree, finished, roots))
 
 
-def unfinished(sheet: Sheet, cluster: Cluster, submitter_gone: bool) -> Job | None:
+def unfinished(submission: Submission, cluster: Cluster, submitter_gone: bool) -> Job | None:
     """Collect what an earlier run's job has done, and return that job if it has more to do."""
     try:
-        job = cluster.job(str(sheet.job_id))
+        job = cluster.job(submission.job_id)
     except NotFound:
-        sheet.close()
+        submission.close()
         return None
     if submitter_gone and job.progress().loading:
         job.cancel("its submission was interrupted")
-    progress = collect(sheet, job)
+    progress = collect(submission, job)
     return None if progress.ended or progress.status == JobStatus.CANCELLED else job
 
 
@@ -91,15 +93,19 @@ def without_sheet(job: Job) -> tuple[Heading, Iterator[Result]]:
     def results() -> Iterator[Result]:
         for item in job.results(wait=False):
             if item.state and item.status.finished:
-                outcome = outcome_of(spec, wait_for(tree_of(item.state)))
+                outcome = outcome_of(spec, spec.fields, wait_for(tree_of(item.state)))
             else:
                 outcome = Outcome(status=Status.NOT_ATTEMPTED, reason=item.error or "it has not finished")
-            yield Result(Row(item.index, [item.input]), item.input, outcome, reused=False, repeat=False)
+            names = [value.name for value in outcome.values] or [field.name for field in spec.fields]
+            question = Task.parse(item.input).question if spec.model else item.input
+            cells = [Cell.of(outcome, name) for name in names]
+            yield Result(item.index, Row(item.index, [question]), question, cells, [outcome])
 
     return Heading(spec=spec, identity="", columns=["question" if spec.model else "input"]), results()
 
 
 def job_meta(spec: Spec) -> dict[str, object]:
     """What ``without_sheet`` needs to read a research job on another machine."""
-    about = {"input": clean(spec.input.name), **spec.model_dump(mode="json", include={"model", "agent", "fields"})}
+    about = {"input": clean(spec.input.name), **spec.model_dump(mode="json", include={"model", "agent"})}
+    about["fields"] = [{"name": name} for name in dict.fromkeys(field.name for field in spec.fields)]
     return {"command": "research", "research": about, "keep_until_collected": True}

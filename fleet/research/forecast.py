@@ -2,12 +2,18 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from fleet.research.answers.outcome import Status
+from fleet.research.cells import Result
+from fleet.research.ledger.sheet import Sheet
 
 Range = tuple[float, float]
 # Even identical rows cost a little more or less in a pilot, which meets a cold cache and another load.
 _DRIFT = 0.04
+_MOST_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,34 @@ class Forecast:
     cost: Range | None
     """Dollars for those rows, or None when the model has no price."""
     seconds: Range
+
+
+@dataclass(frozen=True)
+class Pilot:
+    rows: int
+    answered: Counter[str]
+    """How many of those rows have a supported value, by field."""
+    remaining: int
+    """How many different questions are still to be asked."""
+    rest: Forecast | None
+    """None if there is nothing to go by, or nothing left."""
+
+
+def pilot_of(sheet: Sheet, slots: int) -> Pilot:
+    """What the sheet's finished rows say of the others. ``slots`` is how many rows can run at once."""
+    last_key, remaining = sheet.last_key(), set()
+    done: dict[str, Result] = {}
+    for result in sheet.results():
+        if result.key and any(cell.status is Status.NOT_ATTEMPTED for cell in result.cells):
+            remaining.add(result.key)
+        elif result.key and result.key <= last_key and result.outcomes and len(done) < _MOST_ROWS:
+            done.setdefault(result.key, result)
+    answered = Counter(cell.name for row in done.values() for cell in row.cells if cell.status is Status.ANSWERED)
+    # The latest asking of a row is the one that is like those to come: for a new column, that column's.
+    runs = [row.outcomes[-1] for row in done.values() if row.outcomes[-1].values]
+    costs, spans = [run.cost for run in runs], [run.span for run in runs]
+    rest = forecast(costs, spans, len(remaining), slots) if runs and remaining else None
+    return Pilot(len(done), answered, len(remaining), rest)
 
 
 def forecast(costs: Sequence[float | None], spans: Sequence[Range], rows: int, slots: int) -> Forecast:

@@ -18,8 +18,9 @@ from fleet.core.usage import Price
 from fleet.models import Completion, Model, Request
 from fleet.research.answers.answer_form import real_date, schema_keys
 from fleet.research.answers.citations import MIN_QUOTE_CHARS, Retrieved
-from fleet.research.answers.evidence import in_tool_result
+from fleet.research.answers.evidence import in_tool_result, in_tree, text_in
 from fleet.research.answers.fields import Field
+from fleet.research.answers.task import Task
 from fleet.research.search.corpus import terms
 
 _JOINT = re.compile(r"(?<=\?)\s+|[,;]?\s+and\s+(?=(?:who|what|when|where|which|why|how)\b)", re.IGNORECASE)
@@ -43,17 +44,23 @@ class Offline(Model):
         return Price(0, 0)
 
     async def complete(self, request: Request) -> Completion:
+        task = Task.of(request.state)
+        fields = {key: self._fields[key] for key in task.fields or self._fields}
         results = [entry for entry in request.state.history if isinstance(entry, ToolResult)]
-        if not results:
-            calls = self._plan(request)
-        elif results[0].call.name == "search":
+        # Of a row's own documents, the fields alone say what is wanted.
+        question = "" if task.documents and all(map(self._topic, fields.values())) else task.question
+        if not (results or task.passages):
+            calls = self._plan(request, question, list(fields.values()))
+        elif task.passages or results[0].call.name == "search":
+            whole = [list(in_tree([request.state]))] * len(fields) if task.passages else None
+            found = whole or [in_tool_result(text_in(result)) for result in _in_call_order(results)[: len(fields)]]
             answer = {
-                key: _claim(field, request.prompt, self._topic(field), in_tool_result(result.content))
-                for (key, field), result in zip(self._fields.items(), _in_call_order(results), strict=False)
+                key: _claim(field, question or self._topic(field), self._topic(field), passages)
+                for (key, field), passages in zip(fields.items(), found, strict=True)
             }
             calls = [("answer", answer)]
         else:
-            calls = [("answer", dict.fromkeys(self._fields, _combined(results[0].content)))]
+            calls = [("answer", dict.fromkeys(fields, _combined(text_in(results[0]))))]
         blocks = [
             {"type": "tool_use", "id": f"call_{request.turn:02}_{index:02}", "name": name, "input": arguments}
             for index, (name, arguments) in enumerate(calls)
@@ -63,13 +70,13 @@ class Offline(Model):
     def _topic(self, field: Field) -> str:
         return "" if field.name == "answer" else f"{field.name} {field.description}"
 
-    def _plan(self, request: Request) -> list[tuple[str, Json]]:
-        parts = [part for part in _JOINT.split(request.prompt) if terms(part)]
+    def _plan(self, request: Request, question: str, fields: list[Field]) -> list[tuple[str, Json]]:
+        parts = [part for part in _JOINT.split(question) if terms(part)]
         batch = next((tool for tool in request.setup.tools if tool["name"] == "researcher_batch"), None)
         most = batch["input_schema"]["properties"]["items"]["maxItems"] if batch else 1
-        if 1 < len(parts) <= most and [field.type for field in self._fields.values()] == ["text"]:
+        if 1 < len(parts) <= most and [field.type for field in fields] == ["text"]:
             return [("researcher_batch", {"items": [{"prompt": part} for part in parts]})]
-        return [("search", {"query": f"{request.prompt} {self._topic(field)}"}) for field in self._fields.values()]
+        return [("search", {"query": f"{question} {self._topic(field)}"}) for field in fields]
 
 
 def _in_call_order(results: list[ToolResult]) -> list[ToolResult]:
@@ -103,7 +110,7 @@ def _claim(field: Field, question: str, topic: str, passages: Sequence[Retrieved
     best = max((c for c in candidates if c[3] and (names <= c[3] or not topic)), key=score, default=None)
     if best is None or (value := _value(field, best[2])) is None:
         return _NOTHING
-    return {"value": value, "citations": [{"source": best[1], "quote": best[2]}]}
+    return {"value": value, "reason": "Its words match best.", "citations": [{"source": best[1], "quote": best[2]}]}
 
 
 @lru_cache(maxsize=1024)  # the rows of one table keep finding the same passages

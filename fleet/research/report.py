@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fleet.research.sheet import Heading, Result
-from fleet.research.tables.output import replacing, value_text
+from fleet.research.answers.outcome import Status
+from fleet.research.cells import Cell, Heading, Result
+from fleet.research.tables.output import reason_of, replacing, value_text
 from fleet.research.tables.table import cell_text
 
 
@@ -44,11 +45,30 @@ def write_report(path: Path, heading: Heading, results: Iterable[Result], job: d
 
 
 def _row(result: Result) -> dict[str, Any]:
-    row = result.outcome.model_dump()
-    for value in row["values"]:
-        value["value"] = value_text(value["value"])
-    cells = [cell_text(cell) for cell in result.row.cells]
-    return {**row, "question": result.question, "cells": cells, "reused": result.reused, "repeat": result.repeat}
+    broken = result.status in (Status.FAILED, Status.NOT_ATTEMPTED)
+    runs: list[dict[str, Any]] = []
+    for outcome in result.outcomes:  # on one timeline, each after the other
+        offset = max((run["end"] for run in runs), default=0)
+        runs += [{**run.model_dump(), "start": run.start + offset, "end": run.end + offset} for run in outcome.runs]
+    return {
+        "status": result.status,
+        "values": [] if broken else list(map(_cell, result.cells)),
+        "reason": result.why(result.status) if broken else "",
+        "cost": result.cost,
+        "run_id": result.run_id,
+        "trace_id": result.outcomes[-1].trace_id if result.outcomes else "",
+        "runs": runs,
+        "question": result.question,
+        "cells": [cell_text(cell) for cell in result.row.cells],
+        "reused": result.reused,
+        "repeat": result.repeat,
+    }
+
+
+def _cell(cell: Cell) -> dict[str, Any]:
+    about = [reason_of(cell), cell.model, f"reused from {cell.date}" if cell.reused else cell.date]
+    shown = cell.model_dump(include={"name", "status", "citations", "sources_changed"})
+    return {**shown, "value": value_text(cell.value), "about": " · ".join(filter(None, about))}
 
 
 def _embedded(value: object) -> str:

@@ -10,11 +10,13 @@ import pydantic
 
 from fleet.core.errors import FleetError
 from fleet.core.limits import cap
-from fleet.research.answers.fields import Field, check_names
+from fleet.research.answers.fields import ANSWER, Field, check_names
 from fleet.research.documents.text import encoding_of, suggestion
 from fleet.research.tables.template import Template
 
 OUTPUT_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+DOCUMENT_COLUMN = "document"
 _PATHS = ("input", "corpus", "out", "report")
 
 
@@ -25,10 +27,16 @@ class Spec(pydantic.BaseModel, extra="forbid"):
     ask: str | None = None
     fields: list[Field] = []
     instructions: str = ""
+    document: str | None = None
+    fill: bool = False
     corpus: Path | None = None
+    exclude: list[str] = []
+    semantic: bool = False
     web: bool = False
     agent: str | None = None
     model: str | None = None
+    escalate: str | None = None
+    verify: bool = True
     budget: float | None = None
     economy: bool = False
     out: Path | None = None
@@ -36,15 +44,40 @@ class Spec(pydantic.BaseModel, extra="forbid"):
 
     @property
     def output(self) -> Path:
+        if self.out:
+            return self.out
+        if self.input.is_dir():
+            return self.input.resolve().with_name(f"{self.input.resolve().name}-answers.csv")
         suffix = self.input.suffix.lower()
-        # A workbook's sheets are answered one at a time, and must not replace each other's files.
+        # A workbook's sheets can be answered one at a time, and must not replace each other's files.
         stem = "-".join([self.input.stem, *re.findall(r"\w+", self.sheet or ""), "answers"])
-        return self.out or self.input.with_name(stem + (suffix if suffix in OUTPUT_SUFFIXES else ".csv"))
+        return self.input.with_name(stem + (suffix if self.fill or suffix in OUTPUT_SUFFIXES else ".csv"))
+
+    @property
+    def asks_for_fields(self) -> bool:
+        return self.fields not in ([], [ANSWER])
 
     def check(self) -> None:
         """Raise for every mistake that can be found without reading the table or the corpus."""
-        Template(self.ask)
-        check_names(self.fields)
+        own_documents = self.input.is_dir() or self.document
+        if not own_documents:
+            Template(self.ask)
+        if not self.fill:
+            check_names(self.fields)
+        if self.input.is_dir() and not (self.ask or self.fields):
+            raise FleetError(f"{self.input} is a folder. Say what to find in each document, with --field or --ask.")
+        if self.input.is_dir() and (self.document or (self.corpus and self.corpus.resolve() != self.input.resolve())):
+            raise FleetError("A folder's rows are its own documents. Leave out --corpus and --document.")
+        if self.fill and (self.document or self.input.suffix.lower() not in WORKBOOK_SUFFIXES):
+            raise FleetError("--fill takes an XLSX workbook, and no --document.")
+        if self.fill and self.output.suffix.lower() != self.input.suffix.lower():
+            raise FleetError(f"--fill writes a copy of the workbook, so --out must end in {self.input.suffix}.")
+        if self.agent and (own_documents or self.fill or self.escalate):
+            raise FleetError("--agent takes a plain table. Leave out --fill, --document and --escalate.")
+        if own_documents and self.web:
+            raise FleetError("A row with its own documents may use nothing else. Leave out --web.")
+        if (self.semantic or self.exclude) and not self.corpus:
+            raise FleetError("--semantic and --exclude are about a folder of documents. Give --corpus DIR.")
         if self.agent and (self.corpus or self.web or self.model or self.instructions):
             raise FleetError(
                 "--agent runs an agent with its own model, prompt and tools. "
@@ -58,7 +91,7 @@ class Spec(pydantic.BaseModel, extra="forbid"):
             cap(self.budget)
         except ValueError as error:
             raise FleetError(str(error)) from None
-        check_destinations(self.input, self.output, self.report)
+        check_destinations(self.input, self.output, self.report, self.fill)
 
 
 def _unusable(error: OSError) -> FleetError:
@@ -74,8 +107,9 @@ def _is_same_file(path: Path, source: Path) -> bool:
         raise _unusable(error) from None
 
 
-def check_destinations(source: Path, out: Path | None, report: Path | None) -> None:
-    for flag, path, suffixes in (("--out", out, OUTPUT_SUFFIXES), ("--report", report, (".html", ".htm"))):
+def check_destinations(source: Path, out: Path | None, report: Path | None, fill: bool = False) -> None:
+    tables = (*OUTPUT_SUFFIXES, ".xlsm") if fill else OUTPUT_SUFFIXES
+    for flag, path, suffixes in (("--out", out, tables), ("--report", report, (".html", ".htm"))):
         if path is None:
             continue
         if _is_same_file(path, source):
@@ -92,7 +126,7 @@ def check_destinations(source: Path, out: Path | None, report: Path | None) -> N
 
 
 def load_spec(path: Path, **flags: Any) -> Spec:
-    """The job for ``path``, a table or a job file. Flags that were given win over the file."""
+    """The job for ``path``, a table, a folder or a job file. Flags that were given win over the file."""
     settings = _read_job_file(path) if path.suffix.lower() == ".toml" else {"input": path}
     settings.update({name: value for name, value in flags.items() if value is not None})
     try:
@@ -101,6 +135,8 @@ def load_spec(path: Path, **flags: Any) -> Spec:
         problem = error.errors()[0]
         raise FleetError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
     try:
+        if not (spec.corpus or spec.agent) and (spec.input.is_dir() or spec.document):
+            spec.corpus = spec.input if spec.input.is_dir() else spec.input.parent
         spec.check()
     except OSError as error:
         raise _unusable(error) from None

@@ -8,7 +8,7 @@ import pytest
 from fleet import Cluster
 from fleet.cli import main
 from fleet.testing.server import ScriptedServer
-from tests.research.scripts import careful
+from tests.research.scripts import careful, checking, is_checker
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -22,6 +22,7 @@ class Desk:
     """A user's working folder, with a scripted Claude and a real cluster behind the command."""
 
     script = staticmethod(careful)
+    checker = staticmethod(checking())
 
     def __init__(self, server, cluster, capsys):
         self.server, self.cluster, self._capsys, self._first = server, cluster, capsys, len(server.requests)
@@ -52,9 +53,14 @@ class Desk:
             return list(csv.DictReader(file))
 
     def requests(self):
-        """Those made since the last call of this, apart from any that only warm the cache."""
+        """Those made since the last call of this, but for cache warming. The checker's go to `checks`."""
         made, self._first = self.server.requests[self._first :], len(self.server.requests)
-        return [request for request in made if request.body["max_tokens"]]
+        made = [request for request in made if request.body["max_tokens"]]
+        self.checks = list(filter(is_checker, made))
+        return [request for request in made if not is_checker(request)]
+
+    def reply(self, request):
+        return (self.checker if is_checker(request) else self.script)(request)
 
     def asked(self):
         return sorted(request.prompt for request in self.requests() if request.turn == 0)
@@ -63,7 +69,7 @@ class Desk:
 @pytest.fixture(scope="package")
 def backend(tmp_path_factory, private_index_cache):
     desks = []
-    with ScriptedServer(lambda request: desks[-1].script(request)) as server, pytest.MonkeyPatch.context() as patch:
+    with ScriptedServer(lambda request: desks[-1].reply(request)) as server, pytest.MonkeyPatch.context() as patch:
         for name, value in server.env.items():
             patch.setenv(name, value)
         with Cluster.local("tests.research.app", directory=tmp_path_factory.mktemp("cluster")) as cluster:

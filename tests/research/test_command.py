@@ -50,7 +50,7 @@ def test_the_example_runs_offline_on_the_embedded_cluster(desk):
     assert "not a language model" in said
     assert "15 agent runs" in said
     rows = desk.rows()
-    assert list(rows[0]) == ["id", "question", "answer", "status", "sources", "cost_usd", "run_id"]
+    assert list(rows[0]) == ["id", "question", "answer", "status", "sources", "cost_usd", "run_id", "reasons"]
     assert [row["id"] for row in rows] == [f"{number:03}" for number in range(1, 11)]
     assert statuses(rows) == ["answered"] * 9 + ["not found"]
     assert rows[0]["sources"].startswith('policies/backups.md, line 5: "Database backups are kept for 35 days')

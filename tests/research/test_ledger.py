@@ -3,14 +3,9 @@ import pytest
 from fleet.core.errors import FleetError
 from fleet.research.answers.outcome import Outcome, Status
 from fleet.research.ledger.ledger import Ledger
+from fleet.research.ledger.submission import Submission
 from fleet.research.search.corpus import Corpus
-from tests.research.sheets import finish, outcome_of, sheet_of
-
-
-def asked(sheet, search=lambda query: []):
-    sheet.reuse(search)
-    sheet.plan()
-    return list(sheet.questions())
+from tests.research.sheets import asked, finish, outcome_of, sheet_of
 
 
 def test_the_folder_that_holds_answers_is_kept_from_git_and_from_other_users(tmp_path):
@@ -26,7 +21,7 @@ def test_only_new_edited_and_failed_rows_are_asked_again(tmp_path):
         sheet_of(path, "question\na\nb\nc\nd\n"), outcome_of("A"), Outcome(status="failed"), outcome_of("C"), missing
     )
     again = sheet_of(path, "note,question\n,d\n,new\nmoved,a\n,b\n,c!\n")
-    assert (asked(again), again.reused()) == (["new", "b", "c!"], 2)
+    assert (asked(again), again.reuse(list).rows) == (["new", "b", "c!"], 2)
     assert asked(sheet_of(path, identity="another model")) == ["d", "new", "a", "b", "c!"]
 
 
@@ -54,17 +49,21 @@ def test_a_new_file_redoes_only_the_rows_whose_own_searches_now_find_it(tmp_path
     finish(sheet_of(path, "\n".join(["question", *rows]), corpus.update().digests), *rows.values())
     (folder / "new.md").write_text("From May, backups are kept 90 days.")
     for _ in range(2):
-        assert asked(sheet_of(path, None, corpus.update().digests), corpus.search) == ["rivalled", "findable"]
+        assert asked(sheet_of(path, None, corpus.update().digests), corpus.search) == [
+            "rivalled",
+            "touched",
+            "findable",
+        ]
 
 
 def test_a_repeated_question_is_asked_once_and_an_empty_one_never(tmp_path):
     sheet = sheet_of(tmp_path / "q.csv", "id,question\n1,a\n2,\n3,a\n")
     assert asked(sheet) == ["a"]
-    sheet.record([(0, outcome_of("first")), (0, outcome_of("second"))])
+    Submission.plan(sheet).record([(0, outcome_of("first")), (0, outcome_of("second"))])
     first, empty, repeat = sheet.results()
-    assert first.outcome == repeat.outcome == outcome_of("first")
+    assert first.outcomes == repeat.outcomes == [outcome_of("first")]
     assert (first.repeat, repeat.repeat) == (False, True)
-    assert (empty.outcome.status, empty.outcome.reason) == (Status.NOT_ATTEMPTED, "its 'question' cell is empty")
+    assert (empty.status, empty.cells[0].problem) == (Status.NOT_ATTEMPTED, "its 'question' cell is empty")
 
 
 def test_a_sample_is_spread_over_the_table_and_a_larger_one_includes_it(tmp_path):

@@ -7,14 +7,13 @@ import pytest
 
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Outcome, Status, Value
-from fleet.research.tables.output import write_table
-from tests.research.sheets import finish, outcome_of, sheet_of
+from tests.research.sheets import asked, finish, outcome_of, sheet_of
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "  =A1", "\t=A1", "{=A1}", "<r>&</r>"]
 
 
 def written(sheet, path):
-    write_table(path, sheet.heading, sheet.results())
+    sheet.write(path)
     if path.suffix == ".xlsx":
         return list(openpyxl.load_workbook(path).active.iter_rows())
     with path.open(newline="", encoding="utf-8-sig") as file:
@@ -25,7 +24,19 @@ def test_the_users_columns_come_back_untouched_even_with_an_output_columns_name(
     table = "zip,Status,zip,question,answer\n00123,open,01/02/2024, Why? ,-5\n"
     sheet = finish(sheet_of(tmp_path / "q.csv", table), outcome_of("Because"))
     assert written(sheet, tmp_path / "out.csv") == [
-        ["zip", "Status", "zip", "question", "answer", "fleet_answer", "fleet_status", "sources", "cost_usd", "run_id"],
+        [
+            "zip",
+            "Status",
+            "zip",
+            "question",
+            "answer",
+            "fleet_answer",
+            "fleet_status",
+            "sources",
+            "cost_usd",
+            "run_id",
+            "reasons",
+        ],
         [
             "00123",
             "open",
@@ -37,6 +48,7 @@ def test_the_users_columns_come_back_untouched_even_with_an_output_columns_name(
             'a.md, line 3: "the words"',
             "0.250000",
             "run-1",
+            "answered",
         ],
     ]
     [line] = written(sheet, tmp_path / "out.jsonl")
@@ -63,8 +75,8 @@ def test_a_formula_that_was_never_calculated_comes_back_as_text_and_is_not_asked
     for row in (["question", "total"], ["Why?", "=1+1"], ['="Who is "&B3', "Ann"]):
         book.active.append(row)
     book.save(tmp_path / "q.xlsx")
-    sheet = finish(sheet_of(tmp_path / "q.xlsx"), outcome_of("Because"))
-    assert list(sheet.questions()) == ["Why?"]
+    sheet = sheet_of(tmp_path / "q.xlsx")
+    assert asked(sheet) == ["Why?"]
     _, first, second = written(sheet, tmp_path / "out.xlsx")
     assert [(cell.value, cell.data_type) for cell in (first[1], second[0])] == [("=1+1", "s"), ('="Who is "&B3', "s")]
 
@@ -103,10 +115,11 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, nam
     out.parent.mkdir()
     out.write_text("old")
 
-    def interrupted():
-        yield from sheet.results()
+    def interrupted(results=sheet.results):
+        yield from results()
         raise KeyboardInterrupt
 
+    sheet.results = interrupted
     with pytest.raises(KeyboardInterrupt):
-        write_table(out, sheet.heading, interrupted())
+        sheet.write(out)
     assert [(path.name, path.read_text()) for path in out.parent.iterdir()] == [(name, "old")]

@@ -67,9 +67,9 @@ def test_any_field_name_gets_a_schema_key_of_its_own():
 def test_the_usual_slips_in_an_answers_shape_cost_no_turn():
     citation = {"source": "a.md", "quote": "the words"}
     given = {"c": json.dumps({"value": 1, "citations": [{**citation, "page": 2}]}), "a": None, "b": {"value": None}}
-    blank = {"citations": [], "value": None}
-    answer = filled([Field(name=name) for name in "abc"], given)
-    assert answer == {"a": blank, "b": blank, "c": {"citations": [citation], "value": 1}}
+    blank = {"citations": [], "reason": "", "value": None}
+    answer = filled(list("abc"), given)
+    assert answer == {"a": blank, "b": blank, "c": {"citations": [citation], "reason": "", "value": 1}}
 
 
 def test_each_sheet_has_its_own_default_output(tmp_path):

@@ -39,7 +39,7 @@ def test_when_search_returns_nothing_an_invented_source_is_rejected_and_the_row_
 @pytest.mark.parametrize(
     ("second", "expected"),
     [
-        (TRUE, ("answered", "Ivory", 'walrus.md, line 1: "has tusks of ivory"')),
+        (TRUE, ("answered", "Ivory", 'walrus.md, line 1: "The walrus has tusks of ivory."')),
         (FALSE, ("unsupported", "[unsupported] Gold", "")),
     ],
 )
@@ -88,7 +88,7 @@ def test_a_lead_that_keeps_delegating_gets_two_rounds_of_researchers(desk):
             return Call("researcher_batch", {"items": [{"prompt": f"part {request.turn}.{n}"} for n in range(8)]})
         return answer(cited(None))
 
-    one_row(desk, script)
+    one_row(desk, script, "--no-verify")
     assert len(desk.asked()) == 1 + 16
 
 
@@ -132,7 +132,7 @@ def test_a_lead_may_quote_what_its_researchers_retrieved_and_the_row_pays_for_al
     before = desk.server.bill.dollars
     row = one_row(desk, delegating(careful, answer(TRUE)))
     assert row["status"] == "answered"
-    assert len(desk.cluster.load(row["run_id"]).child_ids) == 2
+    assert len(desk.cluster.load(row["run_id"]).child_ids) == 2 + 1  # and its checker
     assert float(row["cost_usd"]) == pytest.approx(desk.server.bill.dollars - before, abs=1e-6)
 
 
@@ -149,7 +149,7 @@ def test_a_row_that_found_nothing_because_its_researchers_failed_is_failed(desk)
 
 def test_web_facts_are_typed_and_checked_against_fetched_pages_and_cited_text(desk):
     listing = Page("https://list.example/acme", "Acme", "Acme is listed in Oslo. Its motto is onward and upward.")
-    home = Page("https://acme.example/", "Acme", "About\nWe began in March 1999 and employ 112 people.")
+    home = Page("https://acme.example/", "Acme", "# About\nWe began in March 1999 and employ 112 people.")
     facts = {
         "founded": cited("1999-03", home.url, "We began in March 1999"),
         "staff": cited(112, home.url, "employ 112 people"),
@@ -165,9 +165,9 @@ def test_web_facts_are_typed_and_checked_against_fetched_pages_and_cited_text(de
     values = ["Acme", "00123", "1999-03", "112", "yes", "[unsupported] Onward", "", "unsupported"]
     assert list(row.values())[:8] == values
     assert row["sources"].splitlines() == [
-        '[founded] https://acme.example/, line 2: "We began in March 1999"',
-        '[staff] https://acme.example/, line 2: "employ 112 people"',
-        '[listed] https://list.example/acme: "Acme is listed in Oslo"',
+        '[founded] https://acme.example/, line 2: "We began in March 1999 and employ 112 people."',
+        '[staff] https://acme.example/, line 2: "We began in March 1999 and employ 112 people."',
+        '[listed] https://list.example/acme: "Acme is listed in Oslo."',
     ]
     assert desk.asked() == ["About Acme"]
 

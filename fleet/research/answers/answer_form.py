@@ -1,10 +1,10 @@
-"""The form that a model fills: for each field, its citations and then its value."""
+"""The form that a model fills: for each field, its citations, a reason and then its value."""
 
 import contextlib
 import datetime
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -13,9 +13,11 @@ import pydantic
 from fleet.core.errors import ToolError
 from fleet.core.functions import problems_in
 from fleet.core.messages import Json
+from fleet.core.text import one_line
 from fleet.research.answers.fields import Field
 
 MISSHAPEN = "That is not the shape of an answer."
+_REASON_CHARS = 300
 _QUOTE = {
     "type": "object",
     "properties": {"source": {"type": "string"}, "quote": {"type": "string"}},
@@ -75,7 +77,7 @@ def schema_keys(fields: Sequence[Field]) -> list[str]:
     return keys
 
 
-def schema(fields: Sequence[Field]) -> Json:
+def schema(fields: Sequence[Field], all_required: bool = True) -> Json:
     """Spelled out with no references, which small models follow badly."""
     properties = {
         key: {
@@ -83,13 +85,15 @@ def schema(fields: Sequence[Field]) -> Json:
             "description": f"{field.name}: {field.description}" if field.description else field.name,
             "properties": {
                 "citations": {"type": "array", "items": _QUOTE},
+                "reason": {"type": "string"},
                 "value": {"anyOf": [_type_of(field)[0], {"type": "null"}]},
             },
-            "required": ["citations", "value"],
+            "required": ["citations", "reason", "value"],
         }
         for key, field in zip(schema_keys(fields), fields, strict=True)
     }
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    required = list(properties) if all_required else []
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
 class _Quote(pydantic.BaseModel):
@@ -99,6 +103,7 @@ class _Quote(pydantic.BaseModel):
 
 class _Claim(pydantic.BaseModel):
     citations: list[_Quote] = []
+    reason: Annotated[str, pydantic.BeforeValidator(lambda text: one_line(str(text or ""), _REASON_CHARS))] = ""
     value: Any
 
     @pydantic.model_validator(mode="before")
@@ -114,10 +119,9 @@ class _Claim(pydantic.BaseModel):
 _CLAIMS = pydantic.TypeAdapter(dict[str, _Claim])
 
 
-def filled(fields: Sequence[Field], arguments: Json) -> Json:
-    """What a model passed, with a value and citations for every field. Their types and truth are checked later."""
-    keys = schema_keys(fields)
-    if arguments.keys() != set(keys):
+def filled(keys: Sequence[str], arguments: Json, optional: Collection[str] = ()) -> Json:
+    """What a model passed, with a value and citations for each key. Their types and truth are checked later."""
+    if not set(keys) <= arguments.keys() <= {*keys, *optional}:
         raise ToolError(f"{MISSHAPEN} Give exactly {', '.join(keys)}, each an object with citations and a value.")
     try:
         claims = _CLAIMS.validate_python(arguments)

@@ -1,32 +1,31 @@
-"""Checks that each quote is in text that was really retrieved from the source it names."""
+"""The checks of a value that need no model: its type, its quotes and its figures."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from fleet.research.answers.answer_form import schema_keys, typed
+from fleet.research.answers import figures
+from fleet.research.answers.answer_form import typed
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Citation, Status, Value
-from fleet.research.documents.text import clean
+from fleet.research.answers.quotes import Excerpt, folded, widened
+from fleet.research.documents.document import Document, Mark
+from fleet.research.documents.text import clean, fold
 
 MIN_QUOTE_CHARS = 8
 MAX_QUOTE_CHARS = 4000
 CONTEXT_CHARS = 300
-SENT_BACK = "These values are not supported:"
 _MOST_LISTED = 12
-_MOST_TRIED = 10  # places in one text, since a page of repeated figures can match almost anywhere
-# One character for one, so that positions can be counted in folded text.
-_LOOKALIKES = str.maketrans(
-    "\u2018\u2019\u201c\u201d\u2010\u2011\u2012\u2013\u2014\u2212\u0130\u03a3\u03c2", "''\"\"------i\u03c3\u03c3"
+_TOO_SHORT = "the quote is too short to show anything"
+_PLACE = re.compile(r"(line|paragraph|page)s? (\d+)(?:-\d+)?")
+_HEADING_LINES = 5
+_SUPERSEDED = re.compile(
+    r"\b(?:SUPERSEDED|OBSOLETE)\b(?! [A-Z]{3,}S\b)"
+    r"|(?i:(?:status\W+|^\W*this \w+ (?:is|was|has been) )(?:now )?(?:superseded|obsolete|withdrawn)"
+    r"|^\W*(?:superseded by \w|(?:superseded|obsolete)\W*$))",
+    re.M,
 )
-_COUNTED_PLACE = re.compile(r"(line|paragraph)s (\d+)-\d+")
-# A model that copies a text mends its spacing, and tends to leave out Markdown's emphasis and code marks.
-_KEPT = re.compile(r"[^\s*`]+")
-_DIGITS = re.compile(r"\d+")
-_SPACED_LETTER = "[0-9A-Za-z\u00c0-\u052f]"
-# "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal".
-_INSIDE_A_WORD = re.compile(rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])\d|(?<=\d)[.,]\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,57 +35,109 @@ class Retrieved:
     source: str
     place: str
     text: str
+    document: Document | None = None
+    """The source's whole text, where that came too."""
 
 
-def check_answer(fields: Sequence[Field], answer: Mapping[str, Any], retrieved: Iterable[Retrieved]) -> list[Value]:
-    """Each field's value with its verdict. ``answer`` is a filled form."""
-    by_source: dict[str, list[Retrieved]] = {}
-    for item in dict.fromkeys(retrieved):
-        by_source.setdefault(_source_key(item.source), []).append(item)
-    return [_check_value(field, answer[key], by_source) for field, key in zip(fields, schema_keys(fields), strict=True)]
+class Sources:
+    """What a row may quote."""
+
+    def __init__(
+        self, retrieved: Iterable[Retrieved], documents: Callable[[str], Document | None] = lambda source: None
+    ) -> None:
+        """With ``documents``, a passage is seen in its file, so that a sentence can be followed past its edge."""
+        self.retrieved = list({(item.source, item.text): item for item in retrieved}.values())
+        self._documents = documents
+
+    def excerpts(self, source: str) -> list[Excerpt]:
+        """Passages that touch are joined."""
+        joined: list[Excerpt] = []
+        own = (self._excerpt(item) for item in self.retrieved if _source_key(item.source) == _source_key(source))
+        for excerpt in sorted(own, key=lambda excerpt: excerpt.start):
+            if joined and joined[-1].document is excerpt.document and excerpt.start <= joined[-1].end:
+                joined[-1] = replace(joined[-1], end=max(joined[-1].end, excerpt.end))
+            else:
+                joined.append(excerpt)
+        return joined
+
+    def _excerpt(self, item: Retrieved) -> Excerpt:
+        document = item.document or self._documents(item.source)
+        if document is None or (start := document.text.find(item.text)) < 0:
+            place = _PLACE.fullmatch(item.place)
+            document, start = Document(item.text, [Mark(0, place[1], int(place[2])) if place else Mark(0, "", 0)]), 0
+        return Excerpt(item.source, document, start, start + len(item.text))
+
+    def is_superseded(self, source: str) -> bool:
+        """Whether the file says so at its head."""
+        document = self._documents(source)
+        lines = [line for line in document.text[:1000].splitlines() if line.strip()] if document else []
+        return bool(_SUPERSEDED.search("\n".join(line[:200] for line in lines[:_HEADING_LINES])))
+
+    def nearest(self, citation: Citation) -> str:
+        """The retrieved sentence that is most like a rejected quote, as advice, or nothing."""
+        names = [citation.source] if self.excerpts(citation.source) else {item.source for item in self.retrieved}
+        wanted, best, advice = _trigrams(citation.quote), 0.2, ""
+        for excerpt in (excerpt for name in sorted(names) for excerpt in self.excerpts(name)):
+            for span in excerpt.sentences():
+                sentence = " ".join(excerpt.document.text[span.start : span.stop].split())[: 2 * CONTEXT_CHARS]
+                has = _trigrams(sentence)
+                if (likeness := len(wanted & has) / (len(wanted) + len(has - wanted) / 10 + 1)) > best:
+                    best, advice = likeness, f'The nearest text, in {excerpt.source}, is: "{sentence}"'
+        return advice
+
+    def listing(self) -> str:
+        """What can be quoted. A model is not shown the API's ``cited_text``, so that is spelled out."""
+        sources = (
+            f"- {i.source}" if i.place else f'- {i.source}, only these words unless you fetch it: "{i.text}"'
+            for i in reversed(self.retrieved)
+        )
+        if not (lines := list(dict.fromkeys(sources))[:_MOST_LISTED]):
+            return "Nothing that can be quoted has been retrieved yet."
+        return "\n".join(["Sources that can be quoted include:", *lines])
 
 
-def feedback(fields: Sequence[Field], answer: Mapping[str, Any], retrieved: Sequence[Retrieved]) -> str:
-    """What to tell the model about the values that it gave without support, or nothing."""
-    lines = []
-    for key, value in zip(schema_keys(fields), check_answer(fields, answer, retrieved), strict=True):
-        rejected = [f'"{c.quote[:80]}" in {c.source}: {c.problem}' for c in value.citations if c.problem]
-        lines += [f"- {key}: {problem}" for problem in (value.problem, *rejected) if problem]
-    if not lines:
-        return ""
-    advice = (
-        "You have one more try. Look again if you need to, then give every field again: "
-        "with quotes copied word for word, or null if no source says it."
-    )
-    return "\n".join([SENT_BACK, *lines, advice, quotable(retrieved)])
-
-
-def quotable(retrieved: Sequence[Retrieved]) -> str:
-    """What can be quoted. A model is not shown the API's ``cited_text``, so that is spelled out."""
-    sources = (
-        f"- {item.source}" if item.place else f'- {item.source}, only these words unless you fetch it: "{item.text}"'
-        for item in reversed(retrieved)
-    )
-    if not (lines := list(dict.fromkeys(sources))[:_MOST_LISTED]):
-        return "Nothing that can be quoted has been retrieved yet."
-    return "\n".join(["Sources that can be quoted include:", *lines])
+def _trigrams(text: str) -> set[str]:
+    text = folded(text)
+    return {text[at : at + 3] for at in range(len(text) - 2)}
 
 
 def is_blank(value: Any) -> bool:
     return value is None or value == [] or (isinstance(value, str) and not value.strip())
 
 
-def _check_value(field: Field, claim: Mapping[str, Any], by_source: Mapping[str, list[Retrieved]]) -> Value:
-    if is_blank(value := claim["value"]):
-        return Value(name=field.name, status=Status.NOT_FOUND)
+def claims_absence(value: Value) -> bool:
+    """Whether it says, with no quote, that the sources lack something."""
+    denies = value.value is False or (isinstance(value.value, str) and fold(value.value) in ("no", "none", "absent"))
+    return value.status is Status.NOT_FOUND or (denies and not value.citations)
+
+
+def check_value(
+    field: Field, claim: Mapping[str, Any], sources: Sources, question: str = "", checker_follows: bool = False
+) -> Value:
+    """``claim`` is one entry of a filled form. A figure that only a reader can judge needs a checker to follow."""
+    result = Value(name=field.name, status=Status.NOT_FOUND, reason=claim.get("reason", ""))
+    if is_blank(claim["value"]):
+        return result
     cited = dict.fromkeys((item["source"], item["quote"]) for item in claim["citations"])
-    citations = [_check_quote(source, quote, by_source.get(_source_key(source), [])) for source, quote in cited]
+    checked = [_check_quote(source, quote, sources.excerpts(source)) for source, quote in cited]
+    checked = list({(citation.source, citation.quote): citation for citation in checked}.values())
+    result.value, result.citations = claim["value"], [c for c in checked if c.problem != _TOO_SHORT] or checked
     try:
-        value, problem = typed(field, value), "" if citations else "it has no citation"
+        result.value = typed(field, result.value)
     except ValueError as error:
-        problem = str(error)
-    status = Status.UNSUPPORTED if problem or any(citation.problem for citation in citations) else Status.ANSWERED
-    return Value(name=field.name, status=status, value=value, citations=citations, problem=problem)
+        return result.marked(Status.UNSUPPORTED, str(error))
+    if not checked or any(citation.problem for citation in result.citations):
+        return result.marked(Status.UNSUPPORTED, "" if checked else "it has no citation")
+    given = "; ".join([question, *(f"{citation.source}; {citation.place}" for citation in result.citations)])
+    verdict = figures.follows(field, result.value, "\n".join(sentences_of(result.citations)), given)
+    if not (verdict or (verdict is None and checker_follows)):
+        return result.marked(Status.UNSUPPORTED, "it has a number or date that its quotes do not give")
+    return result.marked(Status.ANSWERED, "")
+
+
+def sentences_of(citations: Sequence[Citation]) -> list[str]:
+    """A table's row comes after its header."""
+    return ["\n".join(filter(None, [c.columns, " ".join(c.quote.split())])) for c in citations]
 
 
 def _source_key(source: str) -> str:
@@ -96,61 +147,36 @@ def _source_key(source: str) -> str:
     return source.removeprefix("./")
 
 
-def _check_quote(source: str, quote: str, candidates: Sequence[Retrieved]) -> Citation:
+def _check_quote(source: str, quote: str, excerpts: Sequence[Excerpt]) -> Citation:
     # The API ends a long cited_text with dots, and so do models.
     wanted = " ".join(clean(quote).split()).removesuffix("...").removeprefix("...").strip("… ")
-    if not candidates:
+    found = ((excerpt, span) for excerpt in excerpts for span in excerpt.find(wanted))
+    citations = (_citation(excerpt, span) for excerpt, span in found)
+    if len(wanted) < MIN_QUOTE_CHARS or not folded(wanted):
+        # A few characters will do if they can mean only one sentence.
+        distinct = {citation.quote: citation for citation in citations}
+        if len(distinct) == 1:
+            return distinct.popitem()[1]
+        problem = _TOO_SHORT
+    elif not excerpts:
         problem = "no text was retrieved from that source"
-    elif len(wanted) < MIN_QUOTE_CHARS:
-        problem = "the quote is too short to show anything"
     elif len(wanted) > MAX_QUOTE_CHARS:
         problem = f"the quote is longer than {MAX_QUOTE_CHARS:,} characters"
+    elif citation := next(citations, None):
+        return citation
     else:
-        for item, start, end in _occurrences(wanted, candidates):
-            if not (_INSIDE_A_WORD.match(item.text, start) or _INSIDE_A_WORD.match(item.text, end)):
-                return Citation(
-                    source=item.source,
-                    place=_place(item, start),
-                    quote=item.text[start:end],
-                    before=item.text[max(start - CONTEXT_CHARS, 0) : start],
-                    after=item.text[end : end + CONTEXT_CHARS],
-                )
         problem = "the quote is not in the text retrieved from that source"
     return Citation(source=source, quote=quote[:MAX_QUOTE_CHARS], problem=problem)
 
 
-def _occurrences(quote: str, candidates: Sequence[Retrieved]) -> Iterator[tuple[Retrieved, int, int]]:
-    for item in candidates:
-        if (start := item.text.find(quote)) >= 0:
-            yield item, start, start + len(quote)
-    whole = _folded(quote)
-    # A model may put a quote in quotation marks, or close half a sentence with a full stop.
-    for wanted in dict.fromkeys([whole, whole.strip("\"'.,;:")]):
-        for item in candidates if len(wanted) >= MIN_QUOTE_CHARS - 1 else ():
-            text, at = _folded(item.text), -1
-            for _ in range(_MOST_TRIED):
-                if (at := text.find(wanted, at + 1)) < 0:
-                    break
-                start, end = _unfolded(item.text, at), _unfolded(item.text, at + len(wanted) - 1) + 1
-                if _DIGITS.findall(item.text, start, end) == _DIGITS.findall(quote):  # "11 2" is not "112"
-                    yield item, start, end
-
-
-def _folded(text: str) -> str:
-    return "".join(_KEPT.findall(text)).translate(_LOOKALIKES).lower()
-
-
-def _unfolded(text: str, position: int) -> int:
-    """Where in ``text`` the character is that has this position once it is folded."""
-    for piece in _KEPT.finditer(text):
-        if position < len(piece[0]):
-            break
-        position -= len(piece[0])
-    return piece.start() + position
-
-
-def _place(item: Retrieved, offset: int) -> str:
-    if span := _COUNTED_PLACE.fullmatch(item.place):
-        line = int(span[2]) + item.text.count("\n", 0, offset)
-        return f"{span[1]} {line}"
-    return item.place
+def _citation(excerpt: Excerpt, quote: range) -> Citation:
+    document = excerpt.document
+    span, mark = widened(document, quote), document.mark_at(quote.start)
+    return Citation(
+        source=excerpt.source,
+        place=document.place(quote.start) if mark.unit else "",
+        quote=document.text[span.start : span.stop],
+        before=document.text[max(span.start - CONTEXT_CHARS, 0) : span.start],
+        after=document.text[span.stop : span.stop + CONTEXT_CHARS],
+        columns=mark.header,
+    )

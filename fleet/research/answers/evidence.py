@@ -1,4 +1,4 @@
-"""What counts as retrieved text: the corpus tools' results, fetched pages and the API's own citations.
+"""What counts as retrieved text: documents given whole, the corpus tools' results, fetched pages and API citations.
 
 Nothing that a model wrote counts, so a quote cannot be laundered through a subagent's answer.
 """
@@ -12,8 +12,10 @@ from typing import Any
 import orjson
 
 from fleet.core.history import Reply, ToolResult
+from fleet.core.messages import Json, text_of
 from fleet.core.state import State
 from fleet.research.answers.citations import Retrieved
+from fleet.research.answers.task import Task
 from fleet.research.documents.document import Unreadable
 from fleet.research.documents.readers import extract
 from fleet.research.documents.text import clean
@@ -41,13 +43,27 @@ async def tree_of(state: State) -> list[State]:
     return [state, *(run for tree in await asyncio.gather(*map(below, state.child_ids)) for run in tree)]
 
 
+def text_in(result: ToolResult) -> str:
+    return text_of(result.content)
+
+
 def in_tree(tree: Sequence[State]) -> Iterator[Retrieved]:
+    yield from _retrieved(Task.of(tree[0]).passages)
     for entry in (entry for state in tree for entry in state.history):
         if isinstance(entry, ToolResult) and entry.call.name in ("search", "read") and entry.outcome == "done":
-            yield from in_tool_result(entry.content)
+            yield from in_tool_result(text_in(entry))
         elif isinstance(entry, Reply):
             for block in entry.blocks:
                 yield from in_provider_block(block)
+
+
+def parts_read(state: State) -> set[tuple[str, int]]:
+    """The parts of documents that this very agent has been shown in full."""
+    passages = list(Task.of(state).passages)
+    for entry in state.history:
+        if isinstance(entry, ToolResult) and (entry.call.name, entry.outcome, entry.shown) == ("read", "done", None):
+            passages += orjson.loads(text_in(entry))["passages"]
+    return {(passage["source"], passage["part"]) for passage in passages}
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +79,9 @@ def searches(tree: Sequence[State]) -> Iterator[Search]:
     for entry in (entry for state in tree for entry in state.history):
         if isinstance(entry, ToolResult) and entry.call.name == "search":
             if entry.outcome == "done":
-                yield Search(found=bool(in_tool_result(entry.content)), query=entry.call.args["query"])
+                yield Search(found=bool(in_tool_result(text_in(entry))), query=entry.call.args["query"])
             else:
-                yield Search(error=entry.content)
+                yield Search(error=text_in(entry))
         elif isinstance(entry, Reply):
             for result in (block["content"] for block in entry.blocks if block["type"] == "web_search_tool_result"):
                 yield Search(found=bool(result)) if isinstance(result, list) else Search(error=result["error_code"])
@@ -90,7 +106,7 @@ def _lookups(tree: Sequence[State]) -> Iterator[tuple[str, str, str]]:
     for entry in (entry for state in tree for entry in state.history):
         # A corpus tool's "error" is the model's own mistake, such as a file that does not exist.
         if isinstance(entry, ToolResult) and entry.call.name in ("search", "read") and entry.outcome != "error":
-            yield entry.call.name, str(entry.call.args), "" if entry.outcome == "done" else entry.content
+            yield entry.call.name, str(entry.call.args), "" if entry.outcome == "done" else text_in(entry)
         for block in entry.blocks if isinstance(entry, Reply) else ():
             if block["type"] == "server_tool_use":
                 inputs[block["id"]] = str(block["input"])
@@ -106,7 +122,11 @@ def came_back_empty(tree: Sequence[State]) -> bool:
 
 
 def in_tool_result(text: str) -> list[Retrieved]:
-    return [Retrieved(item["source"], item["place"], item["text"]) for item in orjson.loads(text)["passages"]]
+    return _retrieved(orjson.loads(text)["passages"])
+
+
+def _retrieved(passages: Sequence[Json]) -> list[Retrieved]:
+    return [Retrieved(passage["source"], passage["place"], passage["text"]) for passage in passages]
 
 
 def in_provider_block(block: Mapping[str, Any]) -> Iterator[Retrieved]:
@@ -126,5 +146,4 @@ def in_provider_block(block: Mapping[str, Any]) -> Iterator[Retrieved]:
             document = extract(".pdf", base64.b64decode(source["data"]))
         except Unreadable:
             return
-        for mark, end in zip(document.marks, [*(m.start for m in document.marks[1:]), None], strict=True):
-            yield Retrieved(url, document.place(mark.start), document.text[mark.start : end])
+        yield Retrieved(url, document.place(0, len(document.text)), document.text, document)

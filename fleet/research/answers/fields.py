@@ -7,6 +7,7 @@ from typing import Self
 import pydantic
 
 from fleet.core.errors import FleetError
+from fleet.core.records import digest
 from fleet.research.documents.text import fold, suggestion
 
 MAX_FIELDS = 50
@@ -31,6 +32,11 @@ class Field(pydantic.BaseModel, frozen=True):
     type: str = "text"
     description: str = ""
     choices: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        """A cell is reused only while this stays the same."""
+        return digest(self.name, self.type, self.description, self.choices, size=6)
 
     @classmethod
     def parse(cls, declaration: str) -> Self:

@@ -1,5 +1,6 @@
-"""What became of one row: its values, their checked citations, and the runs that produced them."""
+"""What one asking of a row gave: its values, their checked citations, and the runs that produced them."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -7,7 +8,10 @@ from pydantic import BaseModel
 
 
 class Status(StrEnum):
+    """Of a cell or of a row."""
+
     ANSWERED = "answered"
+    PARTIAL = "partial"
     NOT_FOUND = "not found"
     UNSUPPORTED = "unsupported"
     FAILED = "failed"
@@ -17,10 +21,12 @@ class Status(StrEnum):
 class Citation(BaseModel):
     source: str
     quote: str
-    """The source's own words if the citation holds, else the model's."""
+    """The source's own whole sentences if the citation holds, else the model's words."""
     place: str = ""
     before: str = ""
     after: str = ""
+    columns: str = ""
+    """The header of the table that the quote is a row of."""
     problem: str = ""
     """Why the citation was rejected; empty when it holds."""
 
@@ -29,9 +35,19 @@ class Value(BaseModel):
     name: str
     status: Status
     value: Any = None
+    reason: str = ""
+    """How the value follows from its quotes, in the model's words."""
     citations: list[Citation] = []
     problem: str = ""
-    """Why the value is unsupported, when no citation is at fault."""
+    """Why the value is unsupported, partial or failed, when no citation is at fault."""
+
+    @property
+    def objections(self) -> list[str]:
+        rejected = (f'"{c.quote[:80]}" in {c.source}: {c.problem}' for c in self.citations if c.problem)
+        return [problem for problem in (self.problem, *rejected) if problem]
+
+    def marked(self, status: Status, problem: str) -> "Value":
+        return self.model_copy(update={"status": status, "problem": problem})
 
 
 class Run(BaseModel):
@@ -55,8 +71,9 @@ class Run(BaseModel):
 class Outcome(BaseModel):
     status: Status
     values: list[Value] = []
+    """Empty if the run as a whole failed."""
     reason: str = ""
-    """Why the row failed or was not attempted."""
+    """Why it failed or was not attempted."""
     cost: float | None = None
     run_id: str = ""
     trace_id: str = ""
@@ -65,13 +82,28 @@ class Outcome(BaseModel):
     runs: list[Run] = []
     queries: list[str] = []
     """What its agents searched the corpus for."""
+    seen: list[str] = []
+    """The files of which they were shown anything."""
+    model: str = ""
+    unchecked: bool = False
+    """The checker was turned off."""
+    semantic: bool = False
 
     @property
     def span(self) -> tuple[float, float]:
         return self.began, self.began + max((run.end for run in self.runs), default=0)
 
+    def value(self, name: str) -> Value:
+        whole = Value(name=name, status=self.status, problem=self.reason) if not self.values else None
+        return whole or next(value for value in self.values if value.name == name)
 
-def row_status(values: list[Value]) -> Status:
-    """A row is only as good as its worst value; a missing value beside found ones is a blank cell."""
+
+def row_status(values: Iterable[Value]) -> Status:
     statuses = {value.status for value in values}
-    return next((status for status in (Status.UNSUPPORTED, Status.ANSWERED) if status in statuses), Status.NOT_FOUND)
+    if Status.UNSUPPORTED in statuses:
+        return Status.UNSUPPORTED
+    if len(statuses) == 1:
+        return statuses.pop()
+    if statuses & {Status.ANSWERED, Status.PARTIAL}:
+        return Status.PARTIAL
+    return Status.FAILED if Status.FAILED in statuses else Status.NOT_ATTEMPTED

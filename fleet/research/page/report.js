@@ -2,7 +2,7 @@
 // Every piece of a table or a model's text reaches the page as a text node, never as markup.
 // Only a page of rows is built, and a row's detail only when it is opened, so size costs little.
 const PAGE = 100;
-const STATUSES = ["answered", "not found", "unsupported", "failed", "not attempted"];
+const STATUSES = ["answered", "partial", "not found", "unsupported", "failed", "not attempted"];
 const byId = (id) => document.getElementById(id);
 const { about, rows } = JSON.parse(byId("data").textContent);
 const view = { status: "", matches: [], shown: 0 };
@@ -36,7 +36,7 @@ function quote(citation) {
       el("cite", {}, `Rejected: ${citation.problem}`), `${citation.source}: `, el("s", {}, citation.quote));
   }
   return el("blockquote", { "data-status": "answered" },
-    el("cite", {}, sourceLink(citation)),
+    el("cite", {}, sourceLink(citation), citation.columns && ` · columns: ${citation.columns}`),
     citation.before && `…${citation.before}`, el("mark", {}, citation.quote), citation.after && `${citation.after}…`);
 }
 
@@ -68,7 +68,8 @@ function detail(row) {
     row.reason && [el("h2", {}, row.status), el("p", { class: "value" }, row.reason)],
     row.values.map((value) => el("section", {}, el("h2", {}, value.name),
       el("p", { class: "value" }, value.status !== "answered" && [badge(value.status), " "], value.value),
-      value.problem && el("p", { class: "quiet" }, `Rejected: ${value.problem}`), value.citations.map(quote))),
+      el("p", { class: value.sources_changed ? "notice" : "quiet" }, value.about),
+      value.citations.map(quote))),
     row.runs.length > 0 && [el("h2", {}, "Agents and receipt"), receipt(row)],
     row.run_id && el("p", { class: "quiet" }, `run ${row.run_id}`, trace && [" · ", trace], origin),
     el("h2", {}, "Your columns"),
@@ -76,7 +77,7 @@ function detail(row) {
 }
 
 function gist(row) {
-  const shown = (value) => (row.values.length > 1 ? `${value.name}: ` : "") + (value.status === "unsupported" ? "[unsupported] " : "") + value.value;
+  const shown = (value) => (row.values.length > 1 ? `${value.name}: ` : "") + (["unsupported", "partial"].includes(value.status) ? `[${value.status}] ` : "") + (value.sources_changed ? "[sources changed] " : "") + value.value;
   return row.reason || row.values.filter((value) => value.value).map(shown).join(" · ");
 }
 

@@ -1,4 +1,4 @@
-"""Writes results as CSV, TSV, XLSX or JSON Lines: all at once or not at all, and with no cell that can run."""
+"""Writes results as CSV, TSV, XLSX or JSON Lines, with no cell that can run."""
 
 import csv
 import json
@@ -13,13 +13,15 @@ from typing import Any
 
 from fleet.core.errors import FleetError
 from fleet.research.answers.fields import RESULT_COLUMNS
-from fleet.research.answers.outcome import Outcome, Status, Value
+from fleet.research.answers.outcome import Status
+from fleet.research.cells import Cell, Heading, Result, Review
 from fleet.research.documents.text import fold
-from fleet.research.sheet import Heading, Result
 from fleet.research.tables.table import cell_text
 from fleet.research.tables.workbook_writer import write_workbook
 
 UNSUPPORTED_MARK = "[unsupported] "
+PARTIAL_MARK = "[partial] "
+_ABOUT_THE_ROW = (*RESULT_COLUMNS, "reasons", "error")
 _FORMULA = re.compile(r"[\t\r]|[\s\x00]*[=+\-@\uff1d\uff0b\uff0d\uff20].", re.S)
 _PLAIN_NUMBER = re.compile(r"\s*[+-]\d[\d.,]*(?:[eE][+-]?\d+)?%?\s*")
 
@@ -65,24 +67,49 @@ def value_text(value: Any) -> str:
     return "; ".join(map(value_text, value)) if isinstance(value, list) else cell_text(value)
 
 
-def write_table(path: Path, heading: Heading, results: Iterable[Result]) -> None:
-    names = [field.name for field in heading.spec.fields]
-    suffix = path.suffix.lower()
-    with replacing(path) as draft:
-        if suffix == ".jsonl":
-            _write_json_lines(draft, heading.columns, names, results)
-            return
-        header = [*heading.columns, *added_columns(heading.columns, [*names, *RESULT_COLUMNS])]
-        if suffix == ".xlsx":
-            write_workbook(draft, header, _workbook_rows(results, len(names)))
-            return
-        # Excel reads UTF-8 only after a byte-order mark, which in turn trips up scripts: follow the input.
-        encoding = "utf-8-sig" if heading.from_spreadsheet else "utf-8"
-        with draft.open("w", encoding=encoding, errors="replace", newline="") as file:
-            writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
-            writer.writerow(map(_inert, header))
-            for result in results:
-                writer.writerow(map(_inert, [*result.row.cells, *_added_cells(result, len(names))]))
+class Columns:
+    """An output's columns, by names that are all different. In the file, the user's own keep their names."""
+
+    def __init__(self, heading: Heading) -> None:
+        self.own = distinct(heading.columns)
+        added = added_columns(self.own, [*heading.field_names, *_ABOUT_THE_ROW])
+        self.fields = dict(zip(heading.field_names, added, strict=False))
+        self.about = dict(zip(_ABOUT_THE_ROW, added[len(self.fields) :], strict=True))
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """A name that is repeated gets its position."""
+    keys: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        keys[f"{name}_{position}" if name in keys else name] = None
+    return list(keys)
+
+
+def shown(cell: Cell) -> str:
+    if cell.status is Status.UNSUPPORTED:
+        return UNSUPPORTED_MARK + ("not found" if cell.value is None else value_text(cell.value))
+    return (PARTIAL_MARK if cell.status is Status.PARTIAL else "") + value_text(cell.value)
+
+
+def write_table(
+    draft: Path, suffix: str, heading: Heading, results: Iterable[Result], added: Sequence[str] = ()
+) -> None:
+    """Each row's cells are those of the user's own columns, followed by those of the ``added`` ones."""
+    columns = Columns(heading)
+    if suffix == ".jsonl":
+        _write_json_lines(draft, columns, results, added)
+        return
+    about = [name for key, name in columns.about.items() if key != "error"]
+    header = [*heading.columns, *columns.fields.values(), *about, *added]
+    if suffix == ".xlsx":
+        write_workbook(draft, header, (_cells(result, columns, formats=True) for result in results))
+        return
+    # Excel reads UTF-8 only after a byte-order mark, which in turn trips up scripts: follow the input.
+    encoding = "utf-8-sig" if heading.from_spreadsheet else "utf-8"
+    with draft.open("w", encoding=encoding, errors="replace", newline="") as file:
+        writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+        writer.writerow(map(_inert, header))
+        writer.writerows(map(_inert, _cells(result, columns)) for result in results)
 
 
 def _inert(cell: Any) -> str:
@@ -90,59 +117,68 @@ def _inert(cell: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
 
 
-def _cost(result: Result) -> float | None:
-    return 0 if result.repeat else result.outcome.cost
+def as_meant(text: str) -> str:
+    """A cell that was read back, without the mark that kept it from running."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
-def _added_cells(result: Result, width: int) -> list[Any]:
-    outcome, cost = result.outcome, _cost(result)
-    values = [_value_cell(value) for value in outcome.values] or [""] * width
-    return [*values, outcome.status.value, _sources(outcome), "" if cost is None else f"{cost:.6f}", outcome.run_id]
+def _cells(result: Result, columns: Columns, formats: bool = False) -> list[Any]:
+    """With ``formats``, a number that has one is given as a pair of the two."""
+    numbers, width = result.row.numbers if formats else {}, len(columns.own)
+    own = [numbers.get(column, cell) for column, cell in enumerate(result.row.cells)]
+    values = {c.name: c.value if _is_plain(c) and type(c.value) in (int, float) else shown(c) for c in result.cells}
+    cost = "" if result.cost is None else (result.cost, "0.000000") if formats else f"{result.cost:.6f}"
+    about = [result.status.value, _sources(result), cost, result.run_id, _reasons(result)]
+    return [*own[:width], *(values.get(name, "") for name in columns.fields), *about, *own[width:]]
 
 
-def _value_cell(value: Value) -> Any:
-    if value.status is Status.UNSUPPORTED:
-        return UNSUPPORTED_MARK + value_text(value.value)
-    return value.value if type(value.value) in (int, float) else value_text(value.value)
+def _is_plain(cell: Cell) -> bool:
+    return cell.status not in (Status.UNSUPPORTED, Status.PARTIAL)
 
 
-def _sources(outcome: Outcome) -> str:
-    if outcome.status is Status.FAILED:
-        return f"[error] {outcome.reason}"
-    lines = []
-    for value in outcome.values:
-        label = f"[{value.name}] " if len(outcome.values) > 1 else ""
-        for citation in value.citations:
+def _label(result: Result, cell: Cell) -> str:
+    return f"[{cell.name}] " if len(result.cells) > 1 else ""
+
+
+def _sources(result: Result) -> str:
+    lines = [f"[error] {error}"] if (error := result.why(Status.FAILED, Status.PARTIAL)) else []
+    for cell in result.cells:
+        for citation in cell.citations:
             if not citation.problem:
                 place = f", {citation.place}" if citation.place else ""
-                lines.append(f'{label}{citation.source}{place}: "{" ".join(citation.quote.split())}"')
+                lines.append(f'{_label(result, cell)}{citation.source}{place}: "{" ".join(citation.quote.split())}"')
     return "\n".join(lines)
 
 
-def _write_json_lines(draft: Path, columns: Sequence[str], names: Sequence[str], results: Iterable[Result]) -> None:
-    # An object cannot hold a key twice, so a repeated column name is numbered.
-    keys: dict[str, None] = {}
-    for position, column in enumerate(columns, 1):
-        keys[f"{column}_{position}" if column in keys else column] = None
-    header = [*keys, *added_columns(list(keys), [*names, *RESULT_COLUMNS, "error"])]
+def reason_of(cell: Cell) -> str:
+    """Why a cell is as it is, in a sentence or two."""
+    if cell.review is not Review.UNREVIEWED:
+        changed = " Its sources have changed since; look at it again." * cell.sources_changed
+        return f"{cell.review.capitalize()} by {cell.by or 'a person'}.{changed}"
+    return "; ".join(cell.objections) or cell.reason or cell.status
+
+
+def _reasons(result: Result) -> str:
+    if result.status in (Status.NOT_ATTEMPTED, Status.FAILED):
+        return result.why(result.status)
+    return "\n".join(f"{_label(result, c)}{c.date}{': ' * bool(c.date)}{reason_of(c)}" for c in result.cells)
+
+
+def _write_json_lines(draft: Path, columns: Columns, results: Iterable[Result], added: Sequence[str]) -> None:
+    header, width = [*columns.own, *columns.fields.values(), *columns.about.values(), *added], len(columns.own)
     with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
         for result in results:
-            outcome = result.outcome
-            values = [_value_cell(v) if v.status is Status.UNSUPPORTED else v.value for v in outcome.values]
+            values = {cell.name: cell.value if _is_plain(cell) else shown(cell) for cell in result.cells}
             sources = [
-                {"field": value.name, **citation.model_dump(exclude={"problem"})}
-                for value in outcome.values
-                for citation in value.citations
+                {"field": cell.name, **citation.model_dump(exclude={"problem"})}
+                for cell in result.cells
+                for citation in cell.citations
                 if not citation.problem
             ]
-            added = [outcome.status.value, sources, _cost(result), outcome.run_id or None, outcome.reason or None]
-            cells = [*result.row.cells, *(values or [None] * len(names)), *added]
+            details = {"status", "date", "model", "review", "sources_changed"}
+            reasons = {c.name: {"reason": reason_of(c), **c.model_dump(include=details)} for c in result.cells}
+            error = result.why(Status.FAILED, Status.PARTIAL, Status.NOT_ATTEMPTED) or None
+            about = [result.status, sources, result.cost, result.run_id or None, reasons, error]
+            own = result.row.cells
+            cells = [*own[:width], *map(values.get, columns.fields), *about, *own[width:]]
             file.write(json.dumps(dict(zip(header, cells, strict=True)), ensure_ascii=False) + "\n")
-
-
-def _workbook_rows(results: Iterable[Result], width: int) -> Iterator[list[Any]]:
-    """A number that has a format is given as a pair of the two."""
-    for result in results:
-        cells = [result.row.numbers.get(column, cell) for column, cell in enumerate(result.row.cells)]
-        *added, _, run_id = _added_cells(result, width)
-        yield [*cells, *added, "" if (cost := _cost(result)) is None else (cost, "0.000000"), run_id]

@@ -10,6 +10,16 @@ QUESTION_COLUMN = "question"
 
 # Not str.format: column names may hold dots, colons and brackets, which it would interpret.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
+_FOLLOW_UP = re.compile(
+    r"\W*(?:[a-z\d.]{1,6}[.)] +)?(?:"
+    r"if \W?(?:yes|no|so|not|none|applicable|n/a|partial(?:ly)?|other)\W?\s*"
+    r"(?:[,:;(-]|please|wh|how|desc|expl|prov|spec|list)"
+    r"|if \W?(?:yes|so)\b|if (?:the|your) (?:answer|response)\b|if you (?:answered|selected)\b"
+    r"|(?:falls|wenn) (?:ja|nein)\b|si (?:oui|non)\b|en caso (?:afirmativo|negativo)"
+    r"|(?:please (?:explain|describe|specify|elaborate|(?:provide|give) (?:more |further )?details)"
+    r"|why not|which ones?|how often|since when)\W*$)",
+    re.I,
+)
 
 
 class Template:
@@ -33,8 +43,26 @@ class Template:
         self.names = list(names.values())
         self._slots = {name: slot for slot, name in enumerate(names)}
 
+    @property
+    def is_one_column(self) -> bool:
+        """Whether the questions are the user's own words, as they stand in one column."""
+        return bool(_PLACEHOLDER.fullmatch(self.text))
+
     def fill(self, values: Sequence[str]) -> str:
         """The question for one row, given its cells in the order of ``names``."""
         return _PLACEHOLDER.sub(
             lambda match: values[self._slots[fold(match[1])]] if match[1] else match[0][0], self.text
         )
+
+
+class FollowUps:
+    """Is given a table's questions in order. "If yes, which methods?" means nothing without the one before it."""
+
+    def __init__(self) -> None:
+        self._main = ""
+
+    def in_context(self, question: str) -> str:
+        if self._main and _FOLLOW_UP.match(question):
+            return f"{self._main}\nAnswer only this follow-up to that question: {question}"
+        self._main = question
+        return question

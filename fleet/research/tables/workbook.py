@@ -15,18 +15,39 @@ from openpyxl.utils.escape import unescape
 
 from fleet.core.errors import FleetError
 from fleet.research.tables.table import Formula, Row
+from fleet.research.tables.xlsx import Package
 
 _DIGIT_PATTERN = re.compile(r"0[0\- ]*0")
 
 
-def sheets(path: Path) -> dict[str, Callable[[], Iterator[Row]]]:
-    """For each visible sheet, a function that reads it from the top."""
-    visible = (sheet for sheet in _open(path, results=False).worksheets if sheet.sheet_state == "visible")
-    return {sheet.title: partial(_rows, path, sheet) for sheet in visible}
+def sheets(path: Path, hidden: bool = False) -> dict[str, Callable[[], Iterator[Row]]]:
+    """For each visible sheet, or for all, a function that reads it from the top."""
+    chosen = (sheet for sheet in _open(path, results=False).worksheets if hidden or sheet.sheet_state == "visible")
+    return {sheet.title: partial(_merged_down, path, sheet) for sheet in chosen}
+
+
+def _merged_down(path: Path, sheet: Any) -> Iterator[Row]:
+    """A cell that is merged over several rows belongs to each of them."""
+    starting: dict[int, list[Any]] = {}
+    with reading(path), Package(path) as package:
+        for area in package.merges(sheet.title):
+            starting.setdefault(area.min_row, []).append(area)
+    reaching: dict[int, tuple[int, Row]] = {}  # by column: the last line, and the row that has the value
+    for row in _rows(path, sheet):
+        reaching = {column: found for column, found in reaching.items() if found[0] >= row.line}
+        for column, (_, top) in reaching.items() if row.cells else ():
+            row.cells += [""] * (column + 1 - len(row.cells))
+            row.cells[column] = top.cells[column]
+            if column in top.numbers:
+                row.numbers[column] = top.numbers[column]
+        for area in starting.get(row.line, ()):
+            if area.min_col <= len(row.cells):
+                reaching[area.min_col - 1] = (area.max_row, row)
+        yield row
 
 
 def _open(path: Path, results: bool) -> Any:
-    with _reading(path), warnings.catch_warnings():
+    with reading(path), warnings.catch_warnings():
         # openpyxl warns about features it would drop on saving, and this workbook is never saved.
         warnings.simplefilter("ignore")
         book = openpyxl.load_workbook(path, read_only=True, data_only=results)
@@ -36,9 +57,11 @@ def _open(path: Path, results: bool) -> Any:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
+    except FleetError:
+        raise
     except Exception as error:  # A damaged workbook surfaces as a zip, XML, key or value error.
         raise FleetError(
             f"{path} cannot be read as an XLSX workbook ({error}). Remove any password and save it again as XLSX."
@@ -63,7 +86,7 @@ def _result(written: Any, calculated: Any) -> Any:
 
 
 def _rows(path: Path, sheet: Any) -> Iterator[Row]:
-    with _reading(path):
+    with reading(path):
         for number, cells in enumerate(_cells(path, sheet), 1):
             row = Row(number, [])
             for column, (value, pattern) in enumerate(cells):

@@ -9,6 +9,7 @@ from typing import Any
 from fleet.core.errors import FleetError
 from fleet.research.tables.table import cell_text
 
+CUT_MARK = " [cut: too long for a workbook; CSV holds it all]"
 _MOST_ROWS, _MOST_CHARS = 1_048_576, 32_767
 _ROWS_MEASURED = 200
 _NARROWEST, _WIDEST = 10, 70
@@ -50,8 +51,7 @@ def write_workbook(path: Path, header: Sequence[str], rows: Iterable[Sequence[An
 
 def _storable(text: str) -> str:
     if len(text) > _MOST_CHARS:
-        mark = " [cut: too long for a workbook; CSV holds it all]"
-        text = text[: _MOST_CHARS - len(mark)] + mark
+        text = text[: _MOST_CHARS - len(CUT_MARK)] + CUT_MARK
     # XlsxWriter takes a string of this shape for its own markup, and would write it unescaped.
     if text.startswith("<r>") and text.endswith("</r>"):
         text += " "

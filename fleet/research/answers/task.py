@@ -1,0 +1,40 @@
+"""What one row's lead is asked. A job's rows share one agent, so what differs between them is in the prompt."""
+
+from typing import Self
+
+import pydantic
+
+from fleet.core.messages import Json
+from fleet.core.state import State
+
+_MARK = "\n\nTask: "
+
+
+class Task(pydantic.BaseModel):
+    question: str = ""
+    fields: list[str] | None = None
+    """The keys of the answer form to fill, if not all."""
+    documents: list[str] | None = None
+    """The only files that the row may use."""
+    passages: list[Json] = []
+    """The whole text of those files, if they are short."""
+
+    @property
+    def prompt(self) -> str:
+        """The bare question where that says everything. One that looks as if it had details always gets its own."""
+        details = self.model_dump_json(exclude={"question"}, exclude_defaults=True)
+        return self.question if details == "{}" and _MARK not in self.question else self.question + _MARK + details
+
+    @classmethod
+    def parse(cls, prompt: str) -> Self:
+        question, mark, details = prompt.rpartition(_MARK)
+        try:
+            return cls.model_validate_json(details if mark else "").model_copy(update={"question": question})
+        except pydantic.ValidationError:
+            return cls(question=prompt)
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        """A subagent's prompt was written by a model, so no details are read from it."""
+        prompt = state.messages[0].text
+        return cls(question=prompt) if state.parent_id else cls.parse(prompt)

@@ -1,0 +1,1 @@
+"""Questionnaires as customers send them: reading their questions, and filling a copy."""

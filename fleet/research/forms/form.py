@@ -1,0 +1,166 @@
+"""Reads a workbook as a form: each question, and the cells that are there for its answer."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from openpyxl.utils.cell import range_boundaries
+
+from fleet.core.records import digest
+from fleet.research.answers.fields import ANSWER, Field
+from fleet.research.documents.text import clean, fold
+from fleet.research.forms.columns import AnswerColumn, Grid, Header, find_header, text_at
+from fleet.research.tables.table import Formula, Row, cell_text
+from fleet.research.tables.template import FollowUps, Template
+from fleet.research.tables.workbook import reading, sheets
+from fleet.research.tables.xlsx import Package, Worksheet, covers
+
+MAX_CHOICES = 300
+_PLACEHOLDER = re.compile(r"\W*(please )?(select|choose)( (one|an option|from (the )?list))?\W*", re.I)
+_REMARK = "This column of the form: a sentence or two for its reader, with the facts behind the answer"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one field of one question goes."""
+
+    field: Field
+    column: AnswerColumn
+    text: str
+    """What stands there now."""
+
+
+@dataclass(frozen=True)
+class FormRow:
+    name: str
+    """The same for this row in a filled copy, wherever it stands there."""
+    sheet: str
+    line: int
+    label: str
+    question: str
+    slots: list[Slot]
+    hidden: bool
+    answered: bool
+
+
+@dataclass
+class Form:
+    rows: list[FormRow] = field(default_factory=list)
+    headers: dict[str, Header] = field(default_factory=dict)
+    headings: int = 0
+    other_sheets: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What cannot be filled or kept."""
+    looks_like_one: bool = False
+    """It has drop-downs, headings or several sheets of questions, which a plain table's output would lose."""
+
+
+def read_form(path: Path, ask: str | None = None, only: str | None = None, chosen: Sequence[Field] = ()) -> Form:
+    """``only`` names one sheet, and ``chosen`` the answer columns, if they are not to be recognised."""
+    form, readers = Form(), sheets(path, hidden=True)
+    with reading(path), Package(path) as package:
+        for name in sheets(path):
+            if only is None or fold(name) == fold(only):
+                _SheetReader(package, readers, name).read(form, ask, chosen)
+        if package.is_signed:
+            form.warnings.append("The workbook's digital signature will not hold for the filled copy.")
+    form.looks_like_one |= bool(form.headings) or len(form.headers) > 1
+    return form
+
+
+class _SheetReader:
+    def __init__(self, package: Package, readers: dict[str, Callable[[], Iterator[Row]]], name: str) -> None:
+        self._package, self._readers, self._name = package, readers, name
+        self._sheet, self._merges = Worksheet(package, name), package.merges(name)
+        self._lists = list(self._sheet.drop_downs())
+        self._grid: Grid = {
+            row.line: ["" if isinstance(cell, Formula) else clean(cell_text(cell)) for cell in row.cells]
+            for row in readers[name]()
+            if row.filled()
+        }
+        self._choices = cache(self._resolve)
+
+    def read(self, form: Form, ask: str | None, chosen: Sequence[Field]) -> None:
+        template, grid = Template(ask), self._grid
+        names = [each.name for each in chosen]
+        if not (header := find_header(grid, template.names if ask else None, names, self._has_list)):
+            form.other_sheets.append(self._name)
+            return
+        form.headers[self._name] = header
+        form.looks_like_one |= any(self._has_list(column.index) for column in header.answers)
+        asked = header.asked[0]
+        lines = [line for line in grid if line > header.line and all(text_at(grid, line, c) for c in header.asked)]
+        mostly_bold = sum(self._sheet.is_bold(line, asked) for line in lines) * 2 > len(lines)
+        follow_ups, seen = FollowUps(), Counter[str]()
+        for line in lines:
+            label = template.fill([text_at(grid, line, column) for column in header.asked])
+            if self._is_heading(line, header, mostly_bold):
+                form.headings += 1
+                continue
+            name = digest(self._name, [cell.strip() for cell in grid[line][: max(header.asked) + 1]])
+            seen[name] += 1
+            slots = [slot for column in header.answers if (slot := self._slot(line, column, header, chosen, form))]
+            answered = any(slot.text for slot in slots if slot.column is header.answers[0])
+            question = follow_ups.in_context(label) if template.is_one_column else label
+            hidden = self._sheet.hides_row(line)
+            form.rows.append(
+                FormRow(f"{name}.{seen[name]}", self._name, line, label, question, slots, hidden, answered)
+            )
+
+    def _has_list(self, column: int) -> bool:
+        return any(area.min_col <= column + 1 <= area.max_col for area, _ in self._lists)
+
+    def _is_heading(self, line: int, header: Header, mostly_bold: bool) -> bool:
+        asked, main = header.asked[0], header.answers[0].index
+        text = text_at(self._grid, line, asked)
+        if any(covers(area, line, asked) and covers(area, line, main) for area in self._merges):
+            return True
+        stands_out = self._sheet.is_bold(line, asked) and not mostly_bold and "?" not in text
+        return stands_out or text == text_at(self._grid, header.line, asked)
+
+    def _slot(
+        self, line: int, column: AnswerColumn, header: Header, chosen: Sequence[Field], form: Form
+    ) -> Slot | None:
+        index, place = column.index, f"{self._name}, row {line}: {column.name}"
+        if self._sheet.has_formula(line, index) or self._sheet.hides_column(index):
+            return None
+        for area in self._merges:
+            if covers(area, line, index) and (area.min_row, area.min_col) != (line, index + 1):
+                above = text_at(self._grid, area.min_row, header.asked[0])
+                if above != text_at(self._grid, line, header.asked[0]):
+                    form.warnings.append(f"{place} is merged with another question's, so it is not filled.")
+                return None
+        formula = next((formula for area, formula in self._lists if covers(area, line, index)), None)
+        choices = tuple(column.ticks) or (self._choices(formula) if formula else ())
+        if formula and not choices:
+            form.warnings.append(f"{place} has a drop-down list that cannot be worked out, so it is not filled.")
+            return None
+        declared = next((each for each in chosen if fold(each.name) == fold(column.name)), Field(name=""))
+        main = "The answer to the question" if choices else ANSWER.description
+        about = declared.description or (main if choices or column is header.answers[0] else _REMARK)
+        kind = "choice" if choices else declared.type
+        wanted = Field(name=column.name, type=kind, description=about, choices=choices or declared.choices)
+        ticked = (name for name, at in column.ticks.items() if text_at(self._grid, line, at))
+        text = "; ".join(ticked) if column.ticks else text_at(self._grid, line, index)
+        return Slot(wanted, column, "" if _PLACEHOLDER.fullmatch(text) else text)
+
+    def _resolve(self, formula: str) -> tuple[str, ...]:
+        """The options of a list that is spelled out, is a range of cells, or is a name for one."""
+        formula = self._package.defined_name(formula.removeprefix("=")) or formula.removeprefix("=")
+        sheet, _, area = formula.rpartition("!")
+        read = self._readers.get(sheet.strip("'").replace("''", "'") or self._name)
+        if spelled := re.fullmatch(r'"((?:[^"]|"")*)"', formula):
+            options = spelled[1].replace('""', '"').split(",")
+        elif read and re.fullmatch(r"\$?[A-Z]{1,3}\$?\d*(:\$?[A-Z]{1,3}\$?\d*)?", area):
+            left, top, right, bottom = range_boundaries(area)
+            rows = islice(read(), (top or 1) - 1, bottom)
+            options = [cell_text(cell) for row in rows for cell in row.cells[left - 1 : right]]
+            options = [] if any(option.startswith("=") for option in options) else options
+        else:
+            options = []
+        options = [option.strip() for option in options if option.strip() and not _PLACEHOLDER.fullmatch(option)]
+        return tuple(dict.fromkeys(options)) if len(options) <= MAX_CHOICES else ()
