@@ -30,7 +30,7 @@ class Desk:
         self.write("docs/walrus.md", "The walrus has tusks of ivory.")
 
     def write(self, name, *lines):
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(exist_ok=True, parents=True)
         Path(name).write_text("\n".join(lines) + "\n")
 
     def fleet(self, *words, code=0):
