@@ -3,8 +3,13 @@
 from typing import Any, Literal
 
 from fleet.agent import Agent, agent_factory
+from fleet.core.context import current_judging
+from fleet.core.history import ToolResult
 from fleet.core.limits import Limits
-from fleet.core.tools import web_fetch, web_search
+from fleet.core.messages import ToolCall
+from fleet.core.permissions import Allowed, Denied, Permission
+from fleet.core.state import State
+from fleet.core.tools import Tool, web_fetch, web_search
 from fleet.research.answers.answer_tool import AnswerTool
 from fleet.research.answers.checker import checker
 from fleet.research.answers.fields import ANSWER, Field
@@ -16,7 +21,6 @@ from fleet.tools.parallel import parallelize
 
 DEFAULT_MODEL = "claude-haiku-5-5"
 MAX_PARTS = 8
-_MOST_CHECKS = 2  # of the first answer, and of what the second one changes
 
 _RULES = """\
 You answer one question from sources that you look up with your tools, never from memory. The fields of `answer` say \
@@ -63,6 +67,19 @@ _SOME_FIELDS = """
 - If the task lists `fields`, give only those."""
 
 
+class _TwoRounds(Permission):
+    """The tree's limit on runs cannot do this, since researchers would use up what is meant for the checker."""
+
+    def check(self, call: ToolCall, tool: Tool) -> Allowed | Denied:
+        if call.name == "researcher_batch":
+            state: State = current_judging.get().run.state
+            started = (entry.call for entry in state.history if isinstance(entry, ToolResult) and entry.child_ids)
+            rounds = [each for each in (*started, *state.pending) if each.name == call.name]
+            if call in rounds[2:]:
+                return Denied("There have been two rounds of researchers. Do the rest yourself.")
+        return Allowed()
+
+
 @agent_factory
 def research(
     *,
@@ -107,7 +124,8 @@ def research(
             system=rules + role + wishes,
             tools=[*sources, *tools, answer],
             validate=answer.from_prose,
-            limits=Limits(max_turns=MAX_TURNS, max_runs=1 + 2 * MAX_PARTS + _MOST_CHECKS * verify),
+            permissions=[_TwoRounds()] if tools else None,
+            limits=Limits(max_turns=MAX_TURNS),
         )
 
     def build_checker(items: int) -> Agent:

@@ -161,6 +161,7 @@ def test_a_short_quote_that_could_be_anywhere_counts_neither_for_nor_against():
         ("# Title\nWe never\nsell data, e.g. to Acme Inc. Oslo. Next.", "We never\nsell data, e.g. to Acme Inc. Oslo."),
         ("Hello. We do not:\n\n- spam\n- sell data\n\nNext.", "We do not:\n\n- spam\n- sell data"),
         ("We keep 35. We sell data in version 2. Next.", "We sell data in version 2."),
+        ("Hi.\n4.2. From 1. Mai we sell data. Next.", "4.2. From 1. Mai we sell data."),
         ("a | b\nsell data | no\nc | d", "sell data | no"),
     ],
 )

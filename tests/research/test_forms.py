@@ -76,7 +76,7 @@ def test_every_sheet_is_filled_in_its_own_cells_and_nothing_else_changes(filled)
         **{("Access", f"D{line}"): text for line, text in comments.items()},
     }
     assert openpyxl.load_workbook("form-answers.xlsx")["Access"]["D6"].data_type == "s"
-    assert "Data!8, Response: unsupported" in filled.said
+    assert "Data!8, Response: not found" in filled.said
     requests = [request for request in filled.requests() if not request.turn]
     assert sorted(r.prompt.split("?")[0] for r in requests) == ["Otter", "Otter", "Walrus", "Walrus", "Zeppelin"]
     assert "'enum': ['Yes', 'No', 'N/A']" in str(requests[0].body["tools"])

@@ -88,7 +88,7 @@ def test_a_lead_that_keeps_delegating_gets_two_rounds_of_researchers(desk):
             return Call("researcher_batch", {"items": [{"prompt": f"part {request.turn}.{n}"} for n in range(8)]})
         return answer(cited(None))
 
-    one_row(desk, script, "--no-verify")
+    one_row(desk, script)
     assert len(desk.asked()) == 1 + 16
 
 

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -119,12 +119,12 @@ class _Claim(pydantic.BaseModel):
 _CLAIMS = pydantic.TypeAdapter(dict[str, _Claim])
 
 
-def filled(keys: Sequence[str], arguments: Json, optional: Collection[str] = ()) -> Json:
+def filled(keys: Sequence[str], arguments: Json) -> Json:
     """What a model passed, with a value and citations for each key. Their types and truth are checked later."""
-    if not set(keys) <= arguments.keys() <= {*keys, *optional}:
+    if not arguments.keys() >= set(keys):
         raise ToolError(f"{MISSHAPEN} Give exactly {', '.join(keys)}, each an object with citations and a value.")
     try:
-        claims = _CLAIMS.validate_python(arguments)
+        claims = _CLAIMS.validate_python({key: arguments[key] for key in keys})
     except pydantic.ValidationError as error:
         raise ToolError(f"{MISSHAPEN} {problems_in(error)}") from None
     return {key: claims[key].model_dump() for key in keys}

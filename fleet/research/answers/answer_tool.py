@@ -51,7 +51,7 @@ class AnswerTool(DirectTool):
     async def call(self, args: Json, context: ToolContext) -> str:
         state = context.state
         try:
-            form = answer_form.filled(self._wanted(state), args, optional=self._fields.keys())
+            form = answer_form.filled(self._wanted(state), args)
         except ToolError as error:
             if _times_told(state, answer_form.MISSHAPEN) < _MOST_MISSHAPEN:
                 raise

@@ -24,9 +24,10 @@ _SPACED_LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
 # "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal".
 _INSIDE_A_WORD = re.compile(rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])\d|(?<=\d)[.,]\d")
 _ABBREVIATION = re.compile(
-    r"(?:\b(?:[^\W\d]|No|Nos|Nr|Art|Sec|Inc|Ltd|Co|Corp|Mr|Mrs|Ms|Dr|St|vs|cf|ca|approx|incl|excl|bzw|Abs)"
-    r"|(?<![\w.,])\d\d?)\.$"
+    r"\b(?:[^\W\d]|No|Nos|Nr|Art|Sec|Inc|Ltd|Co|Corp|Mr|Mrs|Ms|Dr|St|vs|cf|ca|approx|incl|excl|bzw|Abs)\.$"
 )
+# A clause's number, or a day as German writes it.
+_ORDINAL = re.compile(r"(?m)(?:^[ \t]*[\d.]+|\d(?=\. (?:Jan|Feb|M\u00e4r|Apr|Mai|Ju[nl]|Aug|Sep|Okt|Nov|Dez)))\. ")
 _BREAK = re.compile(
     r"""(?P<stop>[.!?\u061f\u0964])["'\u201d\u2019)*]*\s+|[\u3002\uff01\uff1f]\s*"""
     r"|(?<![:\s])[ \t]*\n\s*\n"  # an empty line, but a list stays with the words that lead into it
@@ -135,7 +136,9 @@ def _breaks(document: Document, start: int, end: int) -> Iterator[int]:
         if ends_a_line and _ends_a_unit(document, match.start(), at):
             yield at
         elif match["stop"]:
-            short = _ABBREVIATION.search(text, max(match.start() - 8, 0), match.start() + 1) and not ends_a_line
+            near = max(match.start() - 8, 0)
+            ordinal = any(found.end() == at for found in _ORDINAL.finditer(text, near, at + 3))
+            short = not ends_a_line and (ordinal or _ABBREVIATION.search(text, near, match.start() + 1))
             if not (short or text[at : at + 1].islower()):
                 yield at
         elif match[0] != "\n":
