@@ -39,7 +39,7 @@ class Refused(ModelError):
         billed: bool = False,
     ) -> None:
         message = whole_characters(message[:500]).rstrip(".")
-        self.status, self.said = status, f"{message} {code}"
+        self.status, self.message, self.said = status, message, f"{message} {code}"
         kind, advice = _judge(status, self.said, key)
         if kind in (ErrorKind.QUOTA, ErrorKind.TRANSIENT) and headers.get("x-should-retry") == "false":
             kind = ErrorKind.PERMANENT if kind == ErrorKind.QUOTA else ErrorKind.INVALID

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import logging
 import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Set
@@ -19,6 +20,8 @@ from fleet.models.base import READ_SECONDS, Completion, ErrorKind, Login, Model,
 from fleet.models.blocks import THINKING_DROPPED, checked, unfenced
 from fleet.models.failures import UNREADABLE, Refused, unreadable
 from fleet.models.prices import Listing, listing, vendor_at
+
+log = logging.getLogger("fleet.models")
 
 SLOWEST_TOKENS_A_SECOND = 10
 _STALE_THINKING = re.compile(r"signature|thinking.? block|different conversation|encrypted.content|'reasoning'", re.I)
@@ -105,7 +108,7 @@ class Hosted(Model):
         return unfenced(completion) if request.setup.output_schema else completion
 
     async def _send_until_accepted(self, request: Request) -> Completion:
-        learned = _learned(self.account, self.name, request.setup.digest)
+        learned = self._learned(request)
         login, remedies, may_renew = await self._current_login(), set(learned), True
         while True:
             try:
@@ -115,13 +118,17 @@ class Hosted(Model):
                 if refusal.status == 401 and may_renew and (renewed := await self._current_login()) != login:
                     login, may_renew = renewed, False  # the key was rotated while the request was on its way
                 elif not refusal.billed and (untried := self._remedies_for(refusal, request) - remedies):
-                    remedies.add(min(untried, key=lambda remedy: remedy.value))
+                    remedies.add(remedy := min(untried, key=lambda remedy: remedy.value))
+                    log.info("%s Sending it again with the remedy %s.", refusal, remedy.name.lower())
                 else:
                     raise self._explained(refusal, request) from refusal.__cause__
         learned |= remedies - {Remedy.DROP_THINKING}
         if Remedy.DROP_THINKING in remedies:
             return completion._replace(blocks=[THINKING_DROPPED, *completion.blocks])
         return completion
+
+    def _learned(self, request: Request) -> set[Remedy]:
+        return _learned(self.account, self.name, request.setup.digest)
 
     async def _current_login(self) -> Login:
         if not self._get_key:
@@ -153,7 +160,7 @@ class Hosted(Model):
         if not (likely and sent):
             return refusal
         return ModelError(
-            f"{self.name} refused a request that holds {media.describe(sent[-1:])}: {refusal.said.strip()}. "
+            f"{self.name} refused a request that holds {media.describe(sent[-1:])}: {refusal.message}. "
             f"If it cannot take {sent[-1]['type']}s, use a model that can, or send text."
         )
 

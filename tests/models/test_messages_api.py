@@ -206,3 +206,8 @@ def test_an_error_in_a_batch_means_what_it_would_live(server, failure, kind):
 
     server.script, api = lambda request: failure, server.model.batch_api
     assert [error.kind for error in wait_for(outcome())] == [kind]
+
+
+def test_a_document_is_not_sent_to_another_model_that_would_ignore_it(server):
+    with pytest.raises(ModelError, match=r"granite cannot take \[application/pdf"):
+        ask(Anthropic("granite", base_url=server.url), [Document(pdf()).block])

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Set
 
+from fleet.core.media import describe, media_in
 from fleet.core.messages import Json
 from fleet.core.usage import Price
 from fleet.models.anthropic.batches import Batches
 from fleet.models.anthropic.body import body_of
 from fleet.models.anthropic.replies import completion_of, failure_of
 from fleet.models.anthropic.usage import Tariff, surcharge
-from fleet.models.base import BatchApi, Completion, Login, Request
+from fleet.models.base import BatchApi, Completion, Login, ModelError, Request
 from fleet.models.hosted import Hosted, Remedy
 from fleet.models.prices import scaled
 from fleet.models.wire import encode
 
 LONGEST_UNSTREAMED = 21_333  # tokens; a longer reply could outlast an idle connection
+_CLAUDE = re.compile("claude|opus|sonnet|haiku|fable|mythos|^arn:", re.IGNORECASE)
 _ANTHROPIC_URL = "https://api.anthropic.com"
 
 
@@ -48,7 +51,7 @@ class Anthropic(Hosted):
     @property
     def batch_api(self) -> BatchApi | None:
         tariff = Tariff(self.price, not self._price, batch=True)
-        return Batches(self.name, tariff, lambda request: encode(self._body(request, frozenset())), self._current_login)
+        return Batches(self.name, tariff, self._encode, self._current_login)
 
     def warms_cache(self, request: Request) -> bool:
         return self.cache and "cache_control" not in request.options
@@ -63,7 +66,14 @@ class Anthropic(Hosted):
 
         _ = self._listing
 
+    def _encode(self, request: Request) -> bytes:
+        return encode(self._body(request, self._learned(request)))
+
     def _body(self, request: Request, remedies: Set[Remedy]) -> Json:
+        if not _CLAUDE.search(self.name):  # llama.cpp, for one, answers as if the document were not there
+            sent = (block for message in request.state.transcript for block in media_in(message["content"]))
+            if document := next((block for block in sent if block["type"] == "document" and "tokens" in block), None):
+                raise ModelError(f"{self.name} cannot take {describe([document])}. Use Claude, or send its text.")
         return body_of(self.name, request, self.cache, remedies, self._marks_last_block)
 
     async def _send(self, request: Request, login: Login, remedies: Set[Remedy]) -> Completion:

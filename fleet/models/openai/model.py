@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Set
+from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from fleet.core import media
 from fleet.core.records import digest
-from fleet.core.usage import Tally
+from fleet.core.usage import Price, Tally
 from fleet.models.base import Completion, ErrorKind, Login, ModelError, Request
 from fleet.models.failures import Refused, missing_extra
 from fleet.models.hosted import Hosted, Remedy
@@ -20,6 +21,7 @@ from fleet.models.prices import listing, vendor_at
 from fleet.models.wire import encode
 
 _OPENAI_URL = "https://api.openai.com/v1"
+_MINI_IMAGE_FACTOR = 20  # gpt-4o-mini counts 5,667 tokens for each tile of a picture, far past the usual bound
 _CURRENT_MODEL = re.compile(r"gpt-([5-9]|[1-2]\d)(?!\d)")  # some of these take tools only through the Responses API
 
 
@@ -53,6 +55,12 @@ class OpenAI(Hosted):
 
     def _at_usual_address(self, login: Login) -> Login:
         return login._replace(url=os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL, trusts_environment=True)
+
+    def highest_price(self, request: Request) -> Price | None:
+        media_sent = (block for message in request.state.transcript for block in media.media_in(message["content"]))
+        if (price := self.price) and "gpt-4o-mini" in self.name and any(media_sent):
+            return replace(price, input=price.input * _MINI_IMAGE_FACTOR)
+        return price
 
     def quota_tokens(self, used: Tally) -> int:
         return used.prompt_tokens
