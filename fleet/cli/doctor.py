@@ -44,7 +44,8 @@ def _check_live(name: str) -> list[Finding]:
         model = model_named(name)
     except ValueError as error:
         raise FleetError(str(error)) from None
-    say(f"Sending real requests to {model.source}. They should cost a few cents, and stop at ${BUDGET_DOLLARS}.")
+    cost = f"They should cost a few cents, and stop at ${BUDGET_DOLLARS}." if model.price else "Its price is unknown."
+    say(f"Sending about ten real requests to {model.source}. {cost}")
     return list(LiveChecks(model).findings())
 
 

@@ -16,6 +16,7 @@ from fleet.core.errors import FleetError, JobPaused, describe
 from fleet.core.history import Reply
 from fleet.core.usage import Usage
 from fleet.models import Model
+from fleet.models.blocks import base64_of
 
 BUDGET_DOLLARS = 0.25
 _MAX_TOKENS, _PATIENCE_SECONDS = 2048, 20
@@ -88,7 +89,7 @@ class LiveChecks(logging.Handler):
             raise FleetError(f"The ${BUDGET_DOLLARS} for these checks is spent.")
         self._states.append(state)
         agent = Agent(self._model, name="doctor", max_tokens=_MAX_TOKENS, reporter=None, **options)
-        agent.run(state, Limits(budget=left, patience=_PATIENCE_SECONDS))
+        agent.run(state, Limits(budget=left if self._model.price else None, patience=_PATIENCE_SECONDS))
         if state.stopped and state.status != "done":
             raise Surprise(f"The run ended early: {state.stopped}.")
         return state
@@ -117,7 +118,10 @@ class LiveChecks(logging.Handler):
 
         PIL.Image.new("RGB", (200, 200), "blue").save(png := io.BytesIO(), "PNG")
         block = Image(png.getvalue()).block
-        state = self._run([block, {"type": "text", "text": "Which colour is this? Answer in one word."}])
+        source = {"type": "base64", "media_type": "image/png", "data": base64_of(block["source"])}
+        state = self._run(
+            [{"type": "image", "source": source}, {"type": "text", "text": "Which colour is this? Answer in one word."}]
+        )
         _expect("blue" in state.answer.lower(), f"It calls a blue picture {state.answer!r:.200}.")
         tokens = _prompt_tokens(state.usage)
         _expect(tokens <= block["tokens"], f"It counted {tokens:,} tokens, past the bound of {block['tokens']:,}.")

@@ -35,6 +35,11 @@ def with_thinking_of(origin: str | None, transcript: list[Json], none: bool = Fa
     return kept[::-1]
 
 
+def has_thinking(transcript: list[Json]) -> bool:
+    contents = (message["content"] for message in transcript if not isinstance(message["content"], str))
+    return any(block["type"] in THINKING for content in contents for block in content)
+
+
 def base64_of(source: Json) -> str:
     return base64.b64encode(source["data"]).decode() if source["type"] == "bytes" else str(source["data"])
 

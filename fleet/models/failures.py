@@ -12,7 +12,8 @@ UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
 """What reading a reply of the wrong shape raises."""
 
 # Many refusals have no code of their own, so the provider's wording has to tell them apart.
-_OUT_OF_MONEY = re.compile(r"usage limits|spend.limit|credit balance|insufficient.(quota|balance)", re.I)
+_OUT_OF_MONEY = re.compile(r"usage limits|spend limit|credit balance|insufficient balance", re.I)
+_OUT_OF_MONEY_CODES = ("spend_limit_reached", "insufficient_quota")
 _BAD_KEY = re.compile(r"api key (not valid|expired)|(a valid|incorrect) api key", re.I)
 _SWITCHED_OFF = re.compile(r"web.(search|fetch).*(not enabled|disabled|not available|turned off)", re.I)
 _NO_SUCH_MODEL = re.compile(r"model_not_found|model identifier is invalid|on-demand throughput|invalid model", re.I)
@@ -52,7 +53,7 @@ class Refused(ModelError):
 
 def _judge(status: int, said: str, key: str) -> tuple[ErrorKind, str]:
     invalid = status in (400, 422)
-    if status == 402 or (status in (400, 429) and _OUT_OF_MONEY.search(said)):
+    if status == 402 or said.endswith(_OUT_OF_MONEY_CODES) or (invalid and _OUT_OF_MONEY.search(said)):
         return ErrorKind.PERMANENT, "Raise the account's spend limit, or add credit."
     if status in (400, 403) and _SWITCHED_OFF.search(said):
         return ErrorKind.PERMANENT, "Ask the organisation's administrator to switch it on."

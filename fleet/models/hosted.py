@@ -17,14 +17,14 @@ from fleet.core.quota import Quota
 from fleet.core.records import digest
 from fleet.core.usage import Price
 from fleet.models.base import READ_SECONDS, Completion, ErrorKind, Login, Model, ModelError, Request
-from fleet.models.blocks import THINKING_DROPPED, checked, unfenced
-from fleet.models.failures import UNREADABLE, Refused, unreadable
+from fleet.models.blocks import THINKING_DROPPED, checked, has_thinking, unfenced
+from fleet.models.failures import Refused
 from fleet.models.prices import Listing, listing, vendor_at
 
 log = logging.getLogger("fleet.models")
 
 SLOWEST_TOKENS_A_SECOND = 10
-_STALE_THINKING = re.compile(r"signature|thinking.? block|different conversation|encrypted.content|'reasoning'", re.I)
+_STALE_THINKING = re.compile(r"signature|thinking.? block|different conversation|encrypted.content|reasoning", re.I)
 _ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|(response_|output_|output_config\.|text\.)format|structured out", re.I)
 _ABOUT_MEDIA = re.compile(r"image|pdf|multi-?modal|file input", re.I)
 
@@ -103,8 +103,6 @@ class Hosted(Model):
         except TimeoutError:
             message = f"{self.name} did not finish its reply in {seconds:,g} s. If it is that slow, raise its timeout=."
             raise ModelError(message, ErrorKind.TRANSIENT, billed=True) from None
-        except UNREADABLE as error:
-            raise unreadable(self.name, error) from error
         return unfenced(completion) if request.setup.output_schema else completion
 
     async def _send_until_accepted(self, request: Request) -> Completion:
@@ -145,7 +143,11 @@ class Hosted(Model):
 
     def _remedies_for(self, refusal: Refused, request: Request) -> set[Remedy]:
         remedies = set()
-        if refusal.kind == ErrorKind.INVALID and _STALE_THINKING.search(refusal.said):
+        if (
+            refusal.kind == ErrorKind.INVALID
+            and _STALE_THINKING.search(refusal.said)
+            and has_thinking(request.state.transcript)
+        ):
             remedies.add(Remedy.DROP_THINKING)
         if refusal.kind == ErrorKind.INVALID and request.setup.output_schema and _ABOUT_THE_SCHEMA.search(refusal.said):
             remedies.add(Remedy.SHOW_SCHEMA)

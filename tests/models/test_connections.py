@@ -4,6 +4,7 @@ import base64
 import contextlib
 import gc
 import json
+import multiprocessing
 import os
 import socket
 import struct
@@ -15,6 +16,7 @@ import pytest
 from fleet import Anthropic, Bedrock, Fallback, OpenAI, Vertex
 from fleet.models import ModelError, model_named
 from fleet.models.base import ErrorKind
+from fleet.testing.server import ScriptedServer
 from tests.integrations.chat_completions import completion, refusal
 from tests.integrations.local_server import LocalServer, in_turn
 from tests.models.asking import ask, spec, text
@@ -201,3 +203,21 @@ def test_a_fallback_lists_its_models_in_order_and_fits_the_smallest():
     fallback = Fallback("claude-sonnet-5-6", Fallback("bedrock/claude-sonnet-5-6", small))
     assert [choice.provider for choice in fallback.choices] == ["anthropic", "bedrock", "openai"]
     assert (fallback.context_window, small.choices) == (8000, (small,))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_request_that_cannot_be_encoded_is_not_taken_for_a_bad_reply(server, kind):
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        ask(kind("claude-haiku-5-5", base_url=server.url), metadata=object())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_makes_its_own_connections_and_leaves_the_parents_alone():
+    with ScriptedServer() as server:
+        model = Anthropic("claude-haiku-5-5", base_url=server.url, api_key="scripted")
+        ask(model, "before")
+        child = multiprocessing.get_context("fork").Process(target=ask, args=(model, "child"))
+        child.start()
+        child.join()
+        assert (child.exitcode, ask(model, "after").blocks[-1]) == (0, text("echo: after"))
+    assert [request.prompt for request in server.requests] == ["before", "child", "after"]

@@ -17,7 +17,7 @@ from fleet.models.base import ErrorKind, Login, ModelError, Request
 from fleet.models.failures import missing_extra
 from fleet.models.hosted import Remedy
 from fleet.models.prices import Listing, listing, scaled
-from fleet.models.wire import encode, parse
+from fleet.models.wire import parse
 
 if TYPE_CHECKING:
     from fleet.models.connections import Transport
@@ -64,17 +64,19 @@ class _Cloud(Anthropic):
     def _connect(login: Login, transport: Transport) -> Any:
         """The SDK's client."""
 
-    async def _post(self, body: Json, login: Login, request: Request) -> tuple[Json, Mapping[str, str]]:
+    async def _post(
+        self, body: bytes, login: Login, streamed: bool, request: Request
+    ) -> tuple[Json, Mapping[str, str]]:
         self.prepare()
         import httpx2
 
         from fleet.models.anthropic.connection import ERRORS, EVENTS, PATH
         from fleet.models.connections import sdk_client
 
-        plain = parse(encode(body))  # these clients move fields between the body and the URL
+        plain = parse(body)  # these clients move fields between the body and the URL
         try:
             client = await sdk_client(self._connect, login)
-            if body.get("stream"):
+            if streamed:
                 reply = await client.post(PATH, body=plain, cast_to=object, stream=True, stream_cls=EVENTS)
             else:
                 reply = await client.post(PATH, body=plain, cast_to=httpx2.Response)
@@ -84,7 +86,7 @@ class _Cloud(Anthropic):
             passing = getattr(error, "retryable", False) or type(error).__name__ == "TransportError"
             kind = ErrorKind.TRANSIENT if passing else ErrorKind.PERMANENT
             raise ModelError(f"Cannot sign in for {self.source}. {describe(error)}", kind, unreached=True) from error
-        if body.get("stream"):
+        if streamed:
             return await read_stream(reply, request.on_text), reply.response.headers
         return parse(reply.content), reply.headers
 

@@ -14,8 +14,9 @@ from fleet.models.anthropic.body import body_of
 from fleet.models.anthropic.replies import completion_of, failure_of
 from fleet.models.anthropic.usage import Tariff, surcharge
 from fleet.models.base import BatchApi, Completion, Login, ModelError, Request
+from fleet.models.failures import UNREADABLE, unreadable
 from fleet.models.hosted import Hosted, Remedy
-from fleet.models.prices import scaled
+from fleet.models.prices import Listing, listing, scaled
 from fleet.models.wire import encode
 
 LONGEST_UNSTREAMED = 21_333  # tokens; a longer reply could outlast an idle connection
@@ -41,6 +42,10 @@ class Anthropic(Hosted):
         if not key:
             key, source = os.environ.get("ANTHROPIC_API_KEY") or None, "ANTHROPIC_API_KEY where the agents run"
         return Login(key, url or usual, headers, seconds, source, trusts_environment=True)
+
+    @property
+    def _listing(self) -> Listing:
+        return listing(self.provider, self.name) if self.name.startswith("claude-") else super()._listing
 
     def highest_price(self, request: Request) -> Price | None:
         if self._price or not (price := self.price):
@@ -80,17 +85,22 @@ class Anthropic(Hosted):
         from fleet.models.anthropic.connection import ERRORS
 
         body = self._body(request, remedies)
-        if request.on_text or request.max_tokens > LONGEST_UNSTREAMED:
+        if streamed := bool(request.on_text or request.max_tokens > LONGEST_UNSTREAMED):
             body["stream"] = True
+        sent = encode(body)
         try:
-            message, headers = await self._post(body, login, request)
+            message, headers = await self._post(sent, login, streamed, request)
+            return completion_of(message, headers, Tariff(self.price, not self._price))
         except ERRORS as error:
             raise failure_of(error, self.name, login) from error
-        return completion_of(message, headers, Tariff(self.price, not self._price))
+        except UNREADABLE as error:
+            raise unreadable(self.name, error) from error
 
-    async def _post(self, body: Json, login: Login, request: Request) -> tuple[Json, Mapping[str, str]]:
+    async def _post(
+        self, body: bytes, login: Login, streamed: bool, request: Request
+    ) -> tuple[Json, Mapping[str, str]]:
         from fleet.models.anthropic.connection import Connection
         from fleet.models.connections import sdk_client
 
         connection = await sdk_client(Connection, login)
-        return await connection.post(encode(body), bool(body.get("stream")), request.on_text)
+        return await connection.post(body, streamed, request.on_text)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from fleet.core import media
+from fleet.core.messages import Json
 from fleet.core.records import digest
 from fleet.core.usage import Price, Tally
 from fleet.models.base import Completion, ErrorKind, Login, ModelError, Request
-from fleet.models.failures import Refused, missing_extra
+from fleet.models.failures import UNREADABLE, Refused, missing_extra, unreadable
 from fleet.models.hosted import Hosted, Remedy
 from fleet.models.openai import chat, chat_replies, responses
 from fleet.models.openai.common import Target, cost_of, tally_of
@@ -74,7 +75,7 @@ class OpenAI(Hosted):
 
     async def _send(self, request: Request, login: Login, remedies: Set[Remedy]) -> Completion:
         self.prepare()
-        from fleet.models.openai.connection import broke_off, post
+        from fleet.models.openai.connection import post
 
         if not login.key and login.url == _OPENAI_URL:
             raise ModelError("There is no API key. Set OPENAI_API_KEY where the agents run.", ErrorKind.PERMANENT)
@@ -86,7 +87,18 @@ class OpenAI(Hosted):
                 chat.PATH,
                 chat.body_of(request, target, target.by_openai or Remedy.NEWER_LIMIT_NAME in remedies),
             )
-        reply, headers = await post(self.name, login, path, encode(body), request.on_text)
+        sent = encode(body)
+        try:
+            reply, headers = await post(self.name, login, path, sent, request.on_text)
+            return self._read(reply, headers, request, target, login)
+        except UNREADABLE as error:
+            raise unreadable(self.name, error) from error
+
+    def _read(
+        self, reply: Json, headers: Mapping[str, str], request: Request, target: Target, login: Login
+    ) -> Completion:
+        from fleet.models.openai.connection import broke_off
+
         reader = chat_replies if "choices" in reply else responses
         if error := reply.get("error") or reader.error_in(reply):
             raise broke_off(self.name, error, login)
@@ -107,7 +119,7 @@ class OpenAI(Hosted):
 
     def _prefers_responses(self, request: Request) -> bool:
         url = self._login.url
-        if self._api or request.options.keys() & responses.CHAT_ONLY_OPTIONS:
+        if self._api or not responses.can_take(request):
             return self._api == "responses"
         return _is_openai(url) or bool(_CURRENT_MODEL.match(self.name) and vendor_at(url) in (None, "azure"))
 
@@ -117,6 +129,7 @@ class OpenAI(Hosted):
             remedies.add(Remedy.NEWER_LIMIT_NAME)
         if self._prefers_responses(request):
             wrong_api = refusal.status in (404, 405, 501) and "model_not_found" not in refusal.said
+            wrong_api |= "not supported with the Responses API" in refusal.said
         else:
             wrong_api = "v1/responses" in refusal.said or "Responses API" in refusal.said
         return remedies | {Remedy.OTHER_API} if wrong_api and not self._api else remedies

@@ -18,12 +18,17 @@ from fleet.models.schemas import asking_for
 from fleet.models.wire import encode
 
 PATH = "/responses"
-CHAT_ONLY_OPTIONS = frozenset(
+_LEAST_OUTPUT_TOKENS = 16
+_CHAT_ONLY_OPTIONS = frozenset(
     {"frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "n", "prediction", "seed", "stop"}
     | {"response_format", "web_search_options"}
 )
 _WITHOUT_REASONING = re.compile(r"gpt-[34]|chatgpt|-chat")
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
+
+
+def can_take(request: Request) -> bool:
+    return request.max_tokens >= _LEAST_OUTPUT_TOKENS and not request.options.keys() & _CHAT_ONLY_OPTIONS
 
 
 def body_of(request: Request, target: Target) -> Json:
