@@ -66,8 +66,9 @@ def edited(edits: Edits | None) -> None:
     if edits:
         kept = [counted(edits.reviews, "reviewed cell")] * bool(edits.reviews)
         kept += [counted(edits.notes, "other cell")] * bool(edits.notes)
-        found = f"Keeping your edits of {edits.path.name}: {' and '.join(kept)}." if kept else ""
-        show(f"{found or f'{edits.path.name} is not as Fleet left it.'} A copy of it is at {_near(edits.copy)}")
+        if kept:
+            show(f"Keeping your edits of {edits.path.name}: {' and '.join(kept)}.")
+        show(f"A copy of {edits.path.name} as it stood is at {_near(edits.copy)}")
         if edits.unplaced:
             show(f"  Only the copy has {counted(edits.unplaced, 'row')} that Fleet did not write.")
 

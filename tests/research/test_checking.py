@@ -1,6 +1,7 @@
 """The checker, and the checks that come before it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,8 +9,9 @@ from fleet.research.answers.citations import Retrieved, Sources, check_value
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.answers.figures import follows
 from fleet.research.documents.document import Builder
+from fleet.research.ledger.ledger import Ledger
 from fleet.testing.server import Call, Failure
-from tests.research.scripts import checking, cited, is_checker, thorough
+from tests.research.scripts import checking, cited, thorough
 
 DENIAL = "It is not true that we sell personal data."
 
@@ -89,10 +91,13 @@ def test_checking_adds_less_than_a_fifth_to_a_typical_rows_bill(desk):
     sentence = "Backups of system {} are made each night, encrypted, and kept in a second region for some weeks."
     for name in "abcde":
         desk.write(f"docs/{name}.md", *[sentence.format(name)] * 9)
-    desk.write("q.csv", "question", "How are backups kept?")
+    desk.write("q.csv", "question", *(f"How are backups kept at site {number}?" for number in range(10)))
     desk.script = thorough
-    costs = [float(desk.research("--fresh", *words)[0]["cost_usd"]) for words in (["--no-verify"], [])]
-    assert any(map(is_checker, desk.server.requests[-1:])) and costs[0] < costs[1] < 1.2 * costs[0]
+    desk.research()
+    with Ledger(Path(".fleet")) as ledger:
+        runs = [run for result in ledger.sheets()[0].results() for run in result.outcomes[0].runs]
+    checks, leads = (sum(run.cost for run in runs if run.agent == name) for name in ("checker", "lead"))
+    assert 0 < checks < leads / 5
 
 
 def test_a_value_from_a_superseded_file_is_sent_back_for_the_current_one(desk):
