@@ -25,7 +25,6 @@ from fleet.stores.redis.snapshots import JobStatus, Progress
 PAUSED, INTERRUPTED = 3, 130  # exit codes
 _BY_CTRL_C = "It was interrupted with Ctrl+C."
 _TICK_SECONDS = 0.4
-_UNPAID_CALLS_SECONDS = 30  # a tool may be waiting for a subagent, which the pause has stopped
 _pressed = threading.Event()
 
 
@@ -73,7 +72,7 @@ def follow(
 
     Its owner's Ctrl+C pauses it. Anyone else's raises KeyboardInterrupt and leaves it alone, as does a second one.
     """
-    end = asyncio.run_coroutine_threadsafe(_settled(job, verbose, owner), shared_loop())
+    end = asyncio.run_coroutine_threadsafe(_settled(job, verbose), shared_loop())
     pace, pausing = _Pace(), False
     with contextlib.ExitStack() as stack:
         stack.callback(end.cancel)
@@ -97,23 +96,13 @@ def follow(
             concurrent.futures.wait([end], _TICK_SECONDS)
 
 
-async def _settled(job: Job, verbose: bool, owner: bool) -> None:
-    """After a pause, the job's owner stays for the calls in flight, so that what it reports and writes is final."""
-    async with contextlib.AsyncExitStack() as stack:
-        if verbose:
-            from fleet.cluster.client.watch import watching
-            from fleet.terminal import Terminal
+async def _settled(job: Job, verbose: bool) -> None:
+    from fleet.cluster.client.watch import watching
+    from fleet.terminal import Terminal
 
-            await stack.enter_async_context(watching(job.cluster.store, job.id, Terminal()))
-        paused_at = None
-        while True:
-            with contextlib.suppress(JobPaused):
-                await job.await_end()
-                return
-            progress, paused_at = await job.aprogress(), paused_at or time.monotonic()
-            worth_it = progress.reserved or time.monotonic() - paused_at < _UNPAID_CALLS_SECONDS
-            if not (owner and progress.runs_working and worth_it and await job.cluster.aworkers()):
-                return
+    with contextlib.suppress(JobPaused):
+        async with watching(job, Terminal()) if verbose else contextlib.nullcontext():
+            await job.await_end()
 
 
 def say_detached(job: Job) -> None:
