@@ -34,6 +34,7 @@ local function make_run(new, job, lineage)
 end
 
 local function spawn(parent, job, children)
+  call('LLEN', 'fleet:kids:' .. parent.id) -- if that key is damaged, fail before making runs that nothing lists
   local lineage, made = { unpack(parent.lineage) }, {}
   lineage[#lineage + 1] = parent.id
   local ancestors, room = {}, math.huge
