@@ -97,12 +97,11 @@ def follow(
 
 
 async def _settled(job: Job, verbose: bool) -> None:
-    from fleet.cluster.client.watch import watching
+    """Until the job has ended, or is paused with no model call in flight."""
     from fleet.terminal import Terminal
 
     with contextlib.suppress(JobPaused):
-        async with watching(job, Terminal()) if verbose else contextlib.nullcontext():
-            await job.await_end()
+        await job.await_end(reporter=Terminal() if verbose else None)
 
 
 def say_detached(job: Job) -> None:
