@@ -17,17 +17,19 @@ if TYPE_CHECKING:
     from fleet.core.context import ToolContext as ToolContext
     from fleet.core.context import finish as finish
     from fleet.core.context import report_usage as report_usage
+    from fleet.core.endings import StoppedByCancel as StoppedByCancel
+    from fleet.core.endings import StoppedByError as StoppedByError
+    from fleet.core.endings import StoppedByFinish as StoppedByFinish
+    from fleet.core.endings import StoppedByLimit as StoppedByLimit
+    from fleet.core.endings import StoppedByPermission as StoppedByPermission
+    from fleet.core.endings import StoppedByUntil as StoppedByUntil
     from fleet.core.errors import FatalToolError as FatalToolError
     from fleet.core.errors import FleetError as FleetError
-    from fleet.core.errors import JobPaused as JobPaused
     from fleet.core.errors import NoHumanError as NoHumanError
     from fleet.core.errors import NotFound as NotFound
     from fleet.core.errors import NoWorker as NoWorker
     from fleet.core.errors import Revise as Revise
-    from fleet.core.errors import RunCancelled as RunCancelled
-    from fleet.core.errors import RunFailed as RunFailed
     from fleet.core.errors import ToolError as ToolError
-    from fleet.core.functions import tool as tool
     from fleet.core.history import RunStatus as RunStatus
     from fleet.core.limits import Limits as Limits
     from fleet.core.media import Document as Document
@@ -38,13 +40,10 @@ if TYPE_CHECKING:
     from fleet.core.read_result import read_result as read_result
     from fleet.core.reporting import Human as Human
     from fleet.core.reporting import Reporter as Reporter
+    from fleet.core.run_errors import JobPaused as JobPaused
+    from fleet.core.run_errors import RunCancelled as RunCancelled
+    from fleet.core.run_errors import RunFailed as RunFailed
     from fleet.core.state import State as State
-    from fleet.core.stopped import StoppedByCancel as StoppedByCancel
-    from fleet.core.stopped import StoppedByError as StoppedByError
-    from fleet.core.stopped import StoppedByFinish as StoppedByFinish
-    from fleet.core.stopped import StoppedByLimit as StoppedByLimit
-    from fleet.core.stopped import StoppedByPermission as StoppedByPermission
-    from fleet.core.stopped import StoppedByUntil as StoppedByUntil
     from fleet.core.tools import ProviderTool as ProviderTool
     from fleet.core.tools import web_fetch as web_fetch
     from fleet.core.tools import web_search as web_search
@@ -63,6 +62,7 @@ if TYPE_CHECKING:
     from fleet.stores.redis.snapshots import JobStatus as JobStatus
     from fleet.terminal import Terminal as Terminal
     from fleet.terminal import TerminalHuman as TerminalHuman
+    from fleet.tools.function import tool as tool
     from fleet.tools.mcp import mcp_tools as mcp_tools
     from fleet.tools.parallel import parallelize as parallelize
     from fleet.tools.spawn import subagent_tools as subagent_tools
@@ -74,9 +74,9 @@ _MODULES = {
     "cluster.client.job": "Item Job",
     "stores.redis.snapshots": "JobStatus",
     "core.context": "ToolContext finish report_usage",
-    "core.errors": "FatalToolError FleetError JobPaused NoHumanError NotFound NoWorker "
-    "Revise RunCancelled RunFailed ToolError",
-    "core.functions": "tool",
+    "core.errors": "FatalToolError FleetError NoHumanError NotFound NoWorker Revise ToolError",
+    "core.run_errors": "JobPaused RunCancelled RunFailed",
+    "tools.function": "tool",
     "core.history": "RunStatus",
     "core.limits": "Limits",
     "core.media": "Document Image",
@@ -85,7 +85,7 @@ _MODULES = {
     "core.read_result": "read_result",
     "core.reporting": "Human Reporter",
     "core.state": "State",
-    "core.stopped": "StoppedByCancel StoppedByError StoppedByFinish StoppedByLimit StoppedByPermission StoppedByUntil",
+    "core.endings": "StoppedByCancel StoppedByError StoppedByFinish StoppedByLimit StoppedByPermission StoppedByUntil",
     "core.tools": "ProviderTool web_fetch web_search",
     "core.turns": "nested_turns",
     "core.usage": "Price Usage",

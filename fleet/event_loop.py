@@ -113,3 +113,12 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
         return wait_for(method(*args, **kwargs))
 
     return twin
+
+
+class Tasks(set[asyncio.Task[Any]]):
+    """Tasks that nobody awaits, which an event loop would hold only weakly."""
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self.add(task := asyncio.create_task(work))
+        task.add_done_callback(self.discard)
+        return task

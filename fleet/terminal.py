@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from fleet.core.history import Reply, ToolOutcome
 from fleet.core.messages import ToolCall
+from fleet.core.records import Via
 from fleet.core.reporting import Human, Reporter
 from fleet.core.results import as_text
 from fleet.core.state import State
@@ -98,7 +99,7 @@ def _label(state: State) -> str:
     record = state.record
     if not record.depth and record.id == record.job and not record.background:
         return ""
-    in_company = record.siblings > 1 or record.address[-1][0] != "tool"
+    in_company = record.siblings > 1 or record.address[-1].via != Via.TOOL
     return f"{record.name}#{record.index + 1}" if record.index and in_company else record.name
 
 

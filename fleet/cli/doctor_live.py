@@ -12,8 +12,9 @@ import pydantic
 
 from fleet import Agent, Image, Limits, Message, State, web_search
 from fleet.cluster.client.diagnostics import Finding
-from fleet.core.errors import FleetError, JobPaused, describe
+from fleet.core.errors import FleetError, describe
 from fleet.core.history import Reply
+from fleet.core.run_errors import JobPaused
 from fleet.core.usage import Usage
 from fleet.models import Model
 from fleet.models.blocks import base64_of

@@ -16,8 +16,8 @@ from fleet.cli.summary import resume_command, spend_line, work_line
 from fleet.cli.terminal import duration, money, say, status_line
 from fleet.cluster.client.jaeger_urls import job_url
 from fleet.cluster.client.job import Job
-from fleet.core.errors import JobPaused
 from fleet.core.limits import DEFAULT_BUDGET
+from fleet.core.run_errors import JobPaused
 from fleet.event_loop import shared_loop
 from fleet.stores.base import Unreachable
 from fleet.stores.redis.snapshots import JobStatus, Progress

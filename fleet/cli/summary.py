@@ -9,9 +9,9 @@ import datetime
 from fleet.cli.connection import command_for
 from fleet.cli.terminal import counted, money
 from fleet.cluster.client.jaeger_urls import job_url
+from fleet.core.endings import shortfall
 from fleet.core.messages import Json
 from fleet.core.state import State
-from fleet.core.stopped import shortfall
 from fleet.stores.redis.snapshots import Progress
 
 

@@ -15,7 +15,11 @@ from typing import Any
 from fleet.core.errors import FatalToolError, describe
 
 
-class Exit(FatalToolError):
+class Interruption(BaseException):
+    """Ends a run's work in this process. Like a cancellation, it passes through the user's `except Exception`."""
+
+
+class ExitAttempt(FatalToolError):
     """Stands in for SystemExit, KeyboardInterrupt and their like, which asyncio would let stop the loop."""
 
 
@@ -23,10 +27,10 @@ class Exit(FatalToolError):
 def exits_contained() -> Iterator[None]:
     try:
         yield
-    except (Exception, asyncio.CancelledError, GeneratorExit):
+    except (Exception, Interruption, asyncio.CancelledError, GeneratorExit):
         raise
     except BaseException as error:
-        raise Exit(describe(error)) from error
+        raise ExitAttempt(describe(error)) from error
 
 
 @functools.cache

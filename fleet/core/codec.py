@@ -19,7 +19,7 @@ import msgpack
 from fleet.core.errors import FleetError
 from fleet.core.history import Entry
 from fleet.core.limits import Limits
-from fleet.core.records import JobSpec, Record
+from fleet.core.records import JobSpec, Record, as_address
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
@@ -76,7 +76,9 @@ def pack_record(record: Record) -> bytes:
 
 
 def unpack_record(packed: bytes) -> Record:
-    return _from_values(Record, _current(packed))
+    record = _from_values(Record, _current(packed))
+    record.address = as_address(record.address)
+    return record
 
 
 def pack_job(job: JobSpec) -> bytes:
@@ -86,7 +88,8 @@ def pack_job(job: JobSpec) -> bytes:
 @functools.lru_cache(maxsize=256)
 def unpack_job(packed: bytes) -> JobSpec:
     values = _current(packed)
-    return _from_names(JobSpec, {**values, "limits": _from_names(Limits, values["limits"])})
+    limits = _from_names(Limits, values["limits"])
+    return _from_names(JobSpec, values | {"limits": limits, "address": as_address(values.get("address", ()))})
 
 
 def _from_values(cls: Callable[..., T], values: list[Any]) -> T:

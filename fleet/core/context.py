@@ -68,9 +68,6 @@ class ToolContext(ABC):
 
 
 current_call: ContextVar[ToolContext | None] = ContextVar("fleet_current_call", default=None)
-current_judging: ContextVar[Any] = ContextVar("fleet_current_judging", default=None)
-worker_process = threading.Event()
-"""Set once this process serves a cluster, where every run must belong to a job."""
 
 
 def _inside_a_tool(name: str) -> ToolContext:

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from fleet.core.state import State
-
 
 class FleetError(Exception):
     """A failure whose message names the cause and the fix. The CLI prints it without a traceback."""
@@ -37,26 +32,6 @@ class NotFound(FleetError, KeyError):
 
 class NoWorker(FleetError):
     """A job cannot start because no live worker serves its queue. The job stays stored."""
-
-
-class RunError(FleetError):
-    """A run gave no answer. `state` holds what it did, if it had started."""
-
-    def __init__(self, message: str, state: State | None = None) -> None:
-        super().__init__(message)
-        self.state = state
-
-
-class RunFailed(RunError):
-    """The run ended with an error."""
-
-
-class RunCancelled(RunError):
-    """The run was cancelled or passed its deadline."""
-
-
-class JobPaused(RunError):
-    """The job stopped with everything kept, and can be resumed. The message gives the cause."""
 
 
 def describe(error: BaseException) -> str:

@@ -7,12 +7,12 @@ Times are microseconds since the epoch, by the clock of the process that wrote t
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from fleet.core.messages import Json, ToolCall, text_of
+from fleet.core.usage import Tally
 
 ToolOutcome = Literal["done", "error", "denied", "interrupted", "unknown"]
 
@@ -41,6 +41,28 @@ class RunStatus(StrEnum):
         return self not in ("queued", "running", "waiting")
 
 
+class StopCause(StrEnum):
+    ANSWER = "answer"
+    FINISH = "finish"  # a tool called `finish`
+    TURNS = "turns"
+    BUDGET = "budget"
+    MAX_TOKENS = "max_tokens"
+    CONTEXT_WINDOW = "context_window"
+    PERMISSION = "permission"
+    ERROR = "error"
+    FATAL = "fatal"  # an error that ends the runs above it too
+    CANCEL = "cancel"
+
+
+class Ending(NamedTuple):
+    """How a run is to end: the first fields of its Stop."""
+
+    status: RunStatus
+    cause: StopCause
+    answer: Any = None
+    detail: str = ""
+
+
 @dataclass(slots=True)
 class InputMessage:
     """A message that did not come from the model: the prompt, a follow-up, or feedback on an answer."""
@@ -60,16 +82,22 @@ class Reply:
     blocks: list[Json]
     stop_reason: str
     source: str  # provider/model
-    tally: Sequence[int]
+    tally: Tally
     started: int
     at: int
     worker: str = ""
     waited: int = 0  # microseconds spent on money, quota and retries before `started`
     retries: int = 0
+    context_tokens: int | None = None  # the conversation's size, where the tally sums several passes over it
+
+    def __post_init__(self) -> None:
+        self.tally = Tally(*self.tally)
 
     @property
     def text(self) -> str:
-        return text_of(self.blocks)
+        """Without what it said before the provider's own tools had answered, which is only a preamble."""
+        results = [i for i, block in enumerate(self.blocks) if block["type"].endswith("_tool_result")]
+        return (results and text_of(self.blocks[results[-1] :])) or text_of(self.blocks)
 
     @property
     def kept(self) -> bool:
@@ -126,8 +154,11 @@ class Charge:
 
     kind: ClassVar[str] = "usage"
     source: str
-    tally: Sequence[int]
+    tally: Tally
     at: int
+
+    def __post_init__(self) -> None:
+        self.tally = Tally(*self.tally)
 
 
 @dataclass(slots=True)
@@ -145,14 +176,17 @@ class Stop:
     """How the run ended. It is all that a parent learns of its child."""
 
     kind: ClassVar[str] = "stop"
-    status: str  # a finished RunStatus
-    cause: str  # answer, finish, turns, budget, max_tokens, context_window, permission, error, fatal or cancel
+    status: RunStatus
+    cause: StopCause
     answer: Any = None
     detail: str = ""
     turns: int = 0
     at: int = 0
     worker: str = ""
     output: str = ""  # module:class of a typed answer
+
+    def __post_init__(self) -> None:
+        self.status, self.cause = RunStatus(self.status), StopCause(self.cause)
 
 
 Entry = InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Stop

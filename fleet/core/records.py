@@ -7,21 +7,39 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from fleet.core.limits import Limits
 from fleet.core.messages import Json
 
 DEFAULT_QUEUE = "fleet"
 
-Address = Sequence[Sequence[Any]]
-"""How a worker finds a run's agent: one `[how, name, arguments]` for each level from the root down.
 
-`how` is "app" (a module-level agent or factory, or with a list of names one nested in it), "tool" (built by
-that tool of the level above), "shared" (built by a module-level tool that code called) or "here" (an object that
-exists only in the process that holds the parent). A root that was submitted while no worker was alive has
-`[modules, fingerprint]` as its arguments, so that the worker can check that it has the same agent.
-"""
+class Via(StrEnum):
+    """How the agent of one level is found."""
+
+    APP = "app"  # a module-level agent or factory, by a path: its name, then those of the tools that lead down from it
+    TOOL = "tool"  # the tool of this name, of the level above, builds it
+    SHARED = "shared"  # a module-level tool that code has called builds it
+    HERE = "here"  # it is an object that exists only in the process that holds the parent
+
+
+class AddressStep(NamedTuple):
+    """A root that was submitted while no worker was alive has `[modules, fingerprint]` as its arguments, so that the
+    worker can check that it has the same agent."""
+
+    via: Via
+    name: Any
+    arguments: Any = None
+
+
+Address = Sequence[AddressStep]
+"""How a worker finds a run's agent: one step for each level from the root down."""
+
+
+def as_address(stored: Sequence[Sequence[Any]]) -> Address:
+    return [AddressStep(*step) for step in stored]
 
 
 def new_id() -> str:
@@ -63,7 +81,7 @@ class Record:
     siblings: int = 1  # how many runs of the same name started with it
     shared_prefix: int = 0  # how many leading characters of its prompt those siblings share
     background: bool = False
-    resident: bool = False  # it runs where its parent is held, and never travels as a message
+    resident: bool = False  # it runs inline, where its parent is held, and never travels as a message
     rejected: str | None = None  # why its prompt cannot be run
     trace_id: str = ""
     parent_span_id: str = ""

@@ -6,9 +6,9 @@ import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
-from fleet.core.errors import RunCancelled, RunFailed
 from fleet.core.history import ASKED, Entry, Note, Reply, Stop, ToolOutcome, ToolResult
 from fleet.core.messages import ToolCall
+from fleet.core.run_errors import error_of
 from fleet.core.state import State
 
 
@@ -53,15 +53,6 @@ class Human(ABC):
     @abstractmethod
     def ask(self, state: State, prompt: str, returns: Any = str) -> Any:
         """Put the question to a person. It may block, or be async. For an approval, return True or "yes"."""
-
-
-def error_of(state: State) -> BaseException | None:
-    """The exception that stands for how a finished run ended, if it gave no answer."""
-    if state.error is None:
-        return None
-    if state.status == "failed":
-        return state.exception or RunFailed(f"{state.name} failed: {state.error}", state)
-    return RunCancelled(f"{state.name} was cancelled: {state.error}", state)
 
 
 def narrate(reporter: Reporter, state: State, entry: Entry) -> None:

@@ -12,8 +12,9 @@ import contextlib
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from fleet.core.endings import Stopped, stopped_by
 from fleet.core.errors import NotFound
 from fleet.core.history import (
     BACKGROUND,
@@ -24,23 +25,31 @@ from fleet.core.history import (
     Reply,
     RunStatus,
     Stop,
+    StopCause,
     ToolResult,
     ToolStart,
     now,
 )
 from fleet.core.messages import Json, Message, Setup, ToolCall
 from fleet.core.records import Record, checked_id, new_id
-from fleet.core.stopped import Stopped, stopped_by
 from fleet.core.text import whole_characters
 from fleet.core.usage import Spend, Usage
 
 ENDING = "ending"
-"""The note that holds `[status, cause, answer, detail]` once a tool or a permission has decided to end the run."""
+"""The note that holds an `Ending` once a tool or a permission has decided to end the run."""
 UNSIGNED = "unsigned"
 """The note after which earlier thinking is left out, since its signatures cover a prompt that has changed."""
 NO_CALL = ""
 """In place of a call's id, for a subagent that `validate`, a rule or a Human has started."""
+_WITHOUT_ANSWER = (StopCause.ERROR, StopCause.FATAL, StopCause.CANCEL)
 _THINKING = ("thinking", "redacted_thinking")
+
+
+class Measure(NamedTuple):
+    """The provider's latest count of the conversation, and how many messages that covered."""
+
+    tokens: int
+    messages: int
 
 
 class StateSource(Protocol):
@@ -84,10 +93,11 @@ class State:
         self.turns_before = 0  # turns that were taken before it last stopped
         self.revisions = 0  # how often `validate` has sent an answer back
         self.cut_offs = 0  # replies in a row that hit max_tokens
+        self.discarded = 0  # replies in a row that were not kept, for any reason
         self.stop: Stop | None = None
         self.reply: Reply | None = None  # the latest, until the model is spoken to again
         self.last_text = ""
-        self.measured = (0, 0)  # the provider's count of tokens, and how many messages it covered
+        self.measured = Measure(0, 0)
         self.notes: dict[str, Any] = {}
 
         self.calls: dict[str, ToolCall] = {}  # of the latest reply, while any of them lacks a result
@@ -135,7 +145,7 @@ class State:
 
     @property
     def error(self) -> str | None:
-        return self.stop.detail if self.stop and self.stop.cause in ("error", "fatal", "cancel") else None
+        return self.stop.detail if self.stop and self.stop.cause in _WITHOUT_ANSWER else None
 
     @property
     def usage(self) -> Usage:
@@ -206,10 +216,10 @@ class State:
             self.last_text = ""  # it answered an earlier question, or was sent back
             self.status = RunStatus.QUEUED if self.status.finished else self.status
         elif isinstance(entry, Stop):
-            self.stop, self.status, self.turns_before = entry, RunStatus(entry.status), self.turn
+            self.stop, self.status, self.turns_before = entry, entry.status, self.turn
             self.notes.pop(ENDING, None)
             if self.reply and not self.reply.kept:
-                self.reply, self.cut_offs = None, 0
+                self.reply, self.cut_offs, self.discarded = None, 0, 0
         elif isinstance(entry, Delegation):
             for call_id, slots in entry.slots.items():
                 if call_id == NO_CALL:
@@ -228,12 +238,13 @@ class State:
     def _apply_reply(self, reply: Reply) -> None:
         self.reply, self.stop = reply, None
         if not reply.kept:
+            self.discarded += 1
             self.cut_offs += reply.stop_reason == "max_tokens"
             return
         self.turn += 1
-        self.cut_offs = 0
+        self.cut_offs = self.discarded = 0
         self.last_text = reply.text or self.last_text
-        blocks = reply.blocks
+        blocks, used = reply.blocks, reply.tally
         if reply.stop_reason == "tool_use":
             self.calls = {b["id"]: ToolCall(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use"}
             self.call_ids.update(self.calls)
@@ -245,7 +256,7 @@ class State:
             self.transcript[-1] = {"role": "assistant", "content": last["content"] + blocks}
         elif any(block["type"] != "text" or not block["text"].isspace() for block in blocks):  # or the API refuses it
             self.transcript.append({"role": "assistant", "content": blocks})
-        self.measured = (sum(reply.tally[3:7]), len(self.transcript))
+        self.measured = Measure(reply.context_tokens or used.prompt_tokens + used.output_tokens, len(self.transcript))
 
     def _apply_result(self, result: ToolResult) -> None:
         result.call = self.calls[result.call_id]

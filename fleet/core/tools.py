@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fleet.core.context import ToolContext
-from fleet.core.history import Stop, ToolOutcome
+from fleet.core.endings import shortfall
+from fleet.core.history import RunStatus, Stop, StopCause, ToolOutcome
 from fleet.core.messages import Json, ToolCall
 from fleet.core.results import as_text
-from fleet.core.stopped import shortfall
 
 
 class Result(NamedTuple):
@@ -21,6 +21,9 @@ class Result(NamedTuple):
     content: str
     outcome: ToolOutcome = "done"
     items: list[Json] | None = None
+
+
+INTERRUPTED = Result("Interrupted.", "interrupted")
 
 
 class Tool:
@@ -49,11 +52,6 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
-
-
-def timed_out(tool: Tool, seconds: float) -> str:
-    effect = "" if tool.read_only else " It may or may not have had its effect."
-    return f"{tool.name} was cancelled after {seconds:g} s.{effect}"
 
 
 class DirectTool(Tool, ABC):
@@ -114,9 +112,9 @@ class Delegate(Tool, ABC):
             return Result(f"({self.name} was not started: {child.refusal})", "error")
         if (problem := shortfall(self.name, stop)) is None:
             return Result(as_text(stop.answer))
-        if stop.status != "stopped":
+        if stop.status != RunStatus.STOPPED:
             return Result(f"({problem})", "error")
-        so_far = stop.answer if stop.cause != "permission" else None
+        so_far = stop.answer if stop.cause != StopCause.PERMISSION else None
         return Result(f"{so_far}\n\n({problem})" if so_far else f"({problem})")
 
 

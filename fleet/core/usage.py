@@ -112,10 +112,11 @@ class Usage:
     @classmethod
     def _of_tally(cls, tally: Tally, source: str) -> Usage:
         provider, _, model = source.partition("/")
+        tokens = tally.input_tokens, tally.output_tokens, tally.cache_read_tokens, tally.cache_write_tokens
         cost = None if tally.unpriced else tally.nanos / NANOS_PER_DOLLAR
-        return cls(*tally[3:7], tally.requests, tally.searches, cost, 0.0, provider, model)
+        return cls(*tokens, tally.requests, tally.searches, cost, 0.0, provider, model)
 
-    def tallies(self) -> Spend:
+    def tallies(self) -> dict[str, Tally]:
         if self.breakdown:
             return {source: tally for part in self.breakdown for source, tally in part.tallies().items()}
         counts = (self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens)

@@ -18,6 +18,7 @@ import orjson
 from fleet.core.errors import FleetError, describe
 from fleet.core.limits import Limits
 from fleet.core.permissions import Policy
+from fleet.core.records import Address, AddressStep, Via
 from fleet.core.reporting import Human, Reporter
 from fleet.core.results import as_plain
 from fleet.core.tools import Delegate
@@ -124,14 +125,17 @@ class App:
     def names(self) -> list[str]:
         return sorted([*self.agents, *self.factories])
 
-    def step_to(self, agent: Definition) -> list[Any] | None:
+    def step_to(self, agent: Definition) -> AddressStep | None:
         """The part of an address that leads to this very agent, if there is one."""
         if agent.assigned:
             tool, task = agent.assigned
-            return next((["shared", name, task.arguments] for name, own in self.delegates.items() if own is tool), None)
+            return next(
+                (AddressStep(Via.SHARED, name, task.arguments) for name, own in self.delegates.items() if own is tool),
+                None,
+            )
         if agent.made_by and agent.made_by[0] in self.factories:
-            return ["app", [agent.made_by[0]], agent.made_by[1]]
-        return ["app", list(self.paths[agent]), None] if agent in self.paths else None
+            return AddressStep(Via.APP, [agent.made_by[0]], agent.made_by[1])
+        return AddressStep(Via.APP, list(self.paths[agent])) if agent in self.paths else None
 
     def find(self, path: Sequence[str], arguments: Any = None, job_id: str = "") -> Definition:
         first, *rest = path
@@ -194,22 +198,22 @@ def _delegate(agent: Definition, name: str) -> Delegate:
     return tool
 
 
-def resolve(steps: Sequence[Sequence[Any]], level: AgentScope, app: App | None, job_id: str) -> AgentScope:
-    for how, name, arguments in steps:
-        if how == "tool":
-            level = level.below(_delegate(level.agent, name).build(level.agent, arguments))
-        elif how == "app" and app and level.agent:
-            level = level.below(app.find(name, arguments, job_id))
-        elif how == "app" and app:
-            root = level.below(app.find(name, arguments, job_id))
-            level = root._replace(reporter=None, silent=False, watcher=root.reporter)
-        elif how == "shared" and app and name in app.delegates:
-            level = level.below(app.delegates[name].build(level.agent, arguments))
-        elif how != "here" and app:
+def resolve(steps: Address, scope: AgentScope, app: App | None, job_id: str) -> AgentScope:
+    for via, name, arguments in steps:
+        if via == Via.TOOL:
+            scope = scope.below(_delegate(scope.agent, name).build(scope.agent, arguments))
+        elif via == Via.APP and app and scope.agent:
+            scope = scope.below(app.find(name, arguments, job_id))
+        elif via == Via.APP and app:
+            root = scope.below(app.find(name, arguments, job_id))
+            scope = root._replace(reporter=None, silent=False, watcher=root.reporter)
+        elif via == Via.SHARED and app and name in app.delegates:
+            scope = scope.below(app.delegates[name].build(scope.agent, arguments))
+        elif via != Via.HERE and app:
             raise unknown_agent(str(name), app.module.__name__, app.names)
         else:
             raise FleetError(
                 f"The agent {name!r} existed only in a process that has gone. "
                 "Define it at the top level of the app, so that any worker can run it."
             )
-    return level
+    return scope

@@ -9,17 +9,19 @@ import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fleet.core import codec
 from fleet.core.callbacks import call_back
 from fleet.core.errors import NoHumanError, NotFound
-from fleet.core.history import ASKED, DECIDED, SILENT, Note, now
+from fleet.core.history import ASKED, DECIDED, Note, now
 from fleet.core.messages import Json, Setup, ToolCall
 from fleet.core.permissions import Allowed, DecideByHuman, Denied, decide
 from fleet.core.records import digest
 from fleet.core.reporting import Human
 from fleet.core.results import as_text
 from fleet.core.tools import ProviderTool, Tool
+from fleet.engine.children import Parent
 from fleet.engine.run import Run
 from fleet.stores.base import RunStore
 
@@ -41,20 +43,21 @@ class Approval:
     asked_at: float
 
 
-async def prepare(run: Run) -> None:
-    """Before the first request of a run that has rules above it, or a reporter of its own."""
-    level, state = run.level, run.state
-    if level.silent and run.runner.distributed and SILENT not in state.notes:
-        run.note(SILENT, True)
+class Decision(NamedTuple):
+    allowed: bool
+    reason: str
+    stop: bool  # the run ends with it
+
+
+async def prepare(run: Run, setup: Setup) -> Setup:
+    """What a run with rules may be offered. A provider runs its own tools unasked, so they need an allow."""
     unattended = any(isinstance(rule, DecideByHuman) and not rule.human for rule in run.agent.permissions or ())
-    if unattended and not level.human and not run.runner.distributed:
-        raise NoHumanError(f"{state.name} has DecideByHuman() but nobody to ask. Give it human=, or use a terminal.")
-
-
-async def offered(run: Run, setup: Setup) -> Setup:
-    """The provider runs its own tools without asking, so one that is not plainly allowed is never offered."""
+    if unattended and not run.scope.human and not run.host.cluster:
+        raise NoHumanError(
+            f"{run.state.name} has DecideByHuman() but nobody to ask. Give it human=, or use a terminal."
+        )
     theirs = [ProviderTool(spec) for spec in setup.tools if "type" in spec]
-    barred = [tool.name for tool in theirs if await decide(run.level.policies, tool, ToolCall(tool.name, {}, "")) != []]
+    barred = [tool.name for tool in theirs if await _decide(run, tool, ToolCall(tool.name, {}, "")) != []]
     if not barred:
         return setup
     _say_once(f"{run.state.name}'s permissions do not allow {', '.join(barred)} outright, so it is not offered.")
@@ -66,13 +69,18 @@ def _say_once(warning: str) -> None:
     log.warning("%s", warning)
 
 
+async def _decide(run: Run, tool: Tool, call: ToolCall) -> Denied | list[Human | None]:
+    with Parent(run):
+        return await decide(run.scope.policies, tool, call)
+
+
 async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | None:
     """None means that a person has been asked and has not answered yet."""
     state = run.state
-    humans = await decide(run.level.policies, tool, call)
+    humans = await _decide(run, tool, call)
     if isinstance(humans, Denied):
         return humans
-    if None in humans and not run.runner.distributed:
+    if None in humans and not run.host.cluster:
         return Denied(f"{call.name} needs approval, and there is nobody to ask")
     for number, human in enumerate(humans):
         id = digest(state.id, state.record.created, state.turn, call.id, call.name, call.args, size=8)
@@ -91,7 +99,7 @@ async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | Non
 def _ask_operator(run: Run, call: ToolCall, id: str) -> None:
     if ASKED + id not in run.state.notes:
         approval = Approval(id, run.job.id, run.state.id, run.state.name, call.name, call.args, now() / 1e6)
-        run.step.rows.append((TABLE, id, codec.pack(dataclasses.asdict(approval))))
+        run.put_row((TABLE, id, codec.pack(dataclasses.asdict(approval))))
         run.note(ASKED + id, call.id)
 
 
@@ -100,16 +108,17 @@ async def _ask_human(run: Run, call: ToolCall, id: str, human: Human) -> None:
     await run.save()
     question = f"Allow {run.state.name} to call {call.name} with {as_text(call.args)}?"
     async with run.idle():
-        answer = await call_back(human.ask, run.state, question, bool)
+        with Parent(run):
+            answer = await call_back(human.ask, run.state, question, bool)
     yes = answer is True or (isinstance(answer, str) and answer.strip().lower() in ("y", "yes"))
-    run.note(DECIDED + id, [yes, "the person said no", False])
+    run.note(DECIDED + id, Decision(yes, "the person said no", False))
 
 
 def withdraw(run: Run) -> None:
     """A run that ends leaves no question open."""
     for key in run.state.notes:
         if key.startswith(ASKED):
-            run.step.rows.append((TABLE, key.removeprefix(ASKED), None))
+            run.put_row((TABLE, key.removeprefix(ASKED), None))
 
 
 async def pending(store: RunStore, job_id: str | None = None) -> list[Approval]:
@@ -120,7 +129,7 @@ async def pending(store: RunStore, job_id: str | None = None) -> list[Approval]:
 
 async def answer(store: RunStore, approval: Approval, allowed: bool, reason: str = "", stop: bool = False) -> bool:
     """False if someone else answered first."""
-    note = Note(DECIDED + approval.id, [allowed, reason or "the person said no", stop], now())
+    note = Note(DECIDED + approval.id, Decision(allowed, reason or "the person said no", stop), now())
     return await store.append(approval.run_id, note.key, note, [(TABLE, approval.id, None)])
 
 

@@ -6,15 +6,13 @@ import asyncio
 import concurrent.futures
 import logging
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fleet.core.history import Stop
+from fleet.core.history import RunStatus, Stop, StopCause
 from fleet.core.state import State
-
-if TYPE_CHECKING:
-    from fleet.engine.addresses import AgentScope
-    from fleet.engine.definition import Definition
-    from fleet.engine.runner import Runner
+from fleet.engine.addresses import AgentScope
+from fleet.engine.definition import Definition
+from fleet.engine.host import Host
 
 log = logging.getLogger("fleet")
 
@@ -23,9 +21,9 @@ _endings: dict[str, concurrent.futures.Future[State]] = {}
 _ended: deque[str] = deque()
 
 
-def start(runner: Runner, state: State, above: AgentScope, agent: Definition | None) -> None:
-    task = runner.start_resident(state.id, above, agent)
-    if not runner.distributed:
+def start(host: Host, state: State, above: AgentScope, agent: Definition | None) -> None:
+    task = host.start_inline(state.id, above, agent)
+    if not host.cluster:
         ending = _endings[state.id] = concurrent.futures.Future[State]()
         ending.set_running_or_notify_cancel()  # so that a waiter who gives up cannot cancel it for the others
         task.add_done_callback(lambda _: _end(state, task, ending))
@@ -44,9 +42,8 @@ def _end(state: State, task: asyncio.Task[Any], ending: concurrent.futures.Futur
     stop = state.stop
     if stop is None:
         cause = "its event loop was closed" if task.cancelled() else "its job was paused"
-        stop = Stop("cancelled", "cancel", detail=f"{cause} before it had finished")
-        if task.cancelled() or task.exception():
-            log.warning("%s was left unfinished in the background, because %s.", state.name, cause)
+        stop = Stop(RunStatus.CANCELLED, StopCause.CANCEL, detail=f"{cause} before it had finished")
+        log.warning("%s was left unfinished in the background, because %s.", state.name, cause)
     summary = State.of(state.record, [state.history[0], stop])
     summary.output = state.output
     ending.set_result(summary)

@@ -8,100 +8,72 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from fleet.core.errors import ToolError
+from fleet.core.errors import NotFound, ToolError, describe
 from fleet.core.history import BACKGROUND, Delegation, Entry, InputMessage, ToolResult, now
 from fleet.core.limits import Limits
 from fleet.core.messages import ToolCall
-from fleet.core.records import Record, digest
+from fleet.core.records import AddressStep, Record, Via, digest
 from fleet.core.results import as_text
+from fleet.core.run_errors import RunCancelled
 from fleet.core.state import NO_CALL, State
 from fleet.core.tools import Assignment, ChildResult, Delegate, Result
-from fleet.engine import background
+from fleet.engine import background, placement
+from fleet.engine.caller import current_caller
+from fleet.engine.context import record_result
 from fleet.engine.definition import Definition
-from fleet.engine.recording import record_result
-from fleet.engine.run import Leave, Run
-from fleet.engine.wait_children import join
+from fleet.engine.exits import Paused
+from fleet.engine.run import Run, UnfinishedCall
+from fleet.engine.tool_threads import leave_gate
 from fleet.limits.warming import shared_prefix
-from fleet.stores.base import CancelRequest, Child, RunSummary, Transition
+from fleet.stores.base import CancelRequest, Child, RunSummary
 from fleet.telemetry import tracing
 
-_CHILDREN_A_STEP = 256  # so that the first ones start while the rest are still being made
-_ANY = ""  # counts every run that one call has asked for
 
-
-def _new_child(run: Run, call_id: str, task: Assignment, step: list[Any], id: str, entries: list[Entry]) -> State:
+def _new_child(run: Run, call_id: str, task: Assignment, step: AddressStep, id: str, entries: list[Entry]) -> State:
     parent = run.state.record
     above = parent.max_depth if parent.lineage else run.job.limits.job_max_depth
     own = [parent.depth + each.max_depth for each in run.limits if each.max_depth is not None]
     max_depth = min(depth for depth in (above, *own, task.max_depth) if depth is not None)
     if parent.depth >= max_depth and call_id != NO_CALL:  # code chose a judge, and no model can multiply it
         raise ToolError(f"the depth limit of {max_depth} levels of subagents is reached. Do the work yourself")
-    record = Record(
-        id,
-        parent.job,
-        task.name,
-        (*parent.address, step),
-        (*parent.lineage, parent.id),
-        parent.id,
-        call_id or None,
-        now(),
-        task.queue or run.job.home,
-        max_depth,
-        parent.item,
-        background=task.background,
-        resident=run.resident or step[0] == "here",
-        trace_id=parent.trace_id,
-        parent_span_id=tracing.tool_span_id(parent, run.state.turn, call_id)
-        if call_id
-        else tracing.run_span_id(parent),
-        sampled=parent.sampled,
-        deliver=task.deliver,
-        origin=task.origin,
-    )
+    span = tracing.tool_span_id(parent, run.state.turn, call_id) if call_id else tracing.run_span_id(parent)
+    address, lineage = (*parent.address, step), (*parent.lineage, parent.id)
+    record = Record(id, parent.job, task.name, address, lineage, parent.id, call_id or None, now())
+    record.queue, record.max_depth, record.item = task.queue or run.job.home, max_depth, parent.item
+    record.background, record.deliver, record.origin = task.background, task.deliver, task.origin
+    record.trace_id, record.parent_span_id, record.sampled = parent.trace_id, span, parent.sampled
+    if task.background:
+        run.note(BACKGROUND + id, True)
     return State.of(record, entries)
 
 
-def _send_off(run: Run, child: State, agent: Definition | None = None) -> None:
-    """Remember a background child. If it is resident, it starts as soon as it is stored."""
-    run.note(BACKGROUND + child.id, True)
-    if child.record.resident:
-        run.after_save.append(lambda: background.start(run.runner, child, run.level, agent))
-
-
 def _too_many(run: Run) -> str:
-    limits = [run.job.limits.job_max_runs, *run.level.max_runs, *(own.max_runs for own in run.limits)]
+    limits = [run.job.limits.job_max_runs, *run.scope.max_runs, *(own.max_runs for own in run.limits)]
     return f"the limit of {min(filter(None, limits))} runs in one tree is reached. Do the work yourself"
-
-
-def _earlier(state: State) -> Counter[str]:
-    """How many children each tool has started in earlier turns."""
-    counts: Counter[str] = Counter()
-    for entry in state.history:
-        if isinstance(entry, ToolResult) and entry.child_ids:
-            counts[entry.call.name] += len(entry.child_ids)
-    return counts
 
 
 async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None:
     """Put the calls' children into the run's step. Those of one reply form one chord."""
-    if not calls:
-        return
     state, group = run.state, f"{run.state.id}-{run.state.turn}"
     slots: dict[str, list[str | list[str]]] = {}
     made: list[Child] = []
-    counts, position = _earlier(state), sum(map(len, state.delegated.values()))
+    position = sum(map(len, state.delegated.values()))
+    counts: Counter[str] = Counter()  # how many children each tool has started
+    for entry in state.history:
+        if isinstance(entry, ToolResult) and entry.child_ids:
+            counts[entry.call.name] += len(entry.child_ids)
     for tool, call in calls:
         try:
             tasks = tool.assign(call.args)
         except ToolError as error:
             record_result(run, call, Result(str(error), "error"))
             continue
-        except Exception:
-            run.failed_call = call.id
+        except Exception as error:
+            run.unfinished_calls[call.id] = UnfinishedCall(Result(describe(error), "error"))
             raise
         slots[call.id] = []
         window = (digest(group, call.id), tool.window) if tool.window else None
@@ -111,26 +83,21 @@ async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None
                     raise ToolError(task)
                 id = digest(state.id, state.record.created, state.turn, call.id, task.name, task.prompt, number)
                 prompt = InputMessage("user", as_text(task.prompt), now())
-                child = _new_child(run, call.id, task, ["tool", tool.name, task.arguments], id, [prompt])
+                child = _new_child(run, call.id, task, AddressStep(Via.TOOL, tool.name, task.arguments), id, [prompt])
             except ToolError as refusal:
                 slots[call.id].append([str(refusal)])
                 continue
             child.record.index = counts[tool.name]
             counts[tool.name] += 1
             slots[call.id].append(id)
-            if task.background:
-                _send_off(run, child)
-            joins = not (task.background or run.resident)
+            joins = placement.place(run, child).joins
             made.append(Child(child, joins, group, position + len(made), window if joins else None))
     _mark_siblings([child.state for child in made])
-    first = 0
     try:
-        while not run.resident and len(made) - first > _CHILDREN_A_STEP:
-            run.step.children, first = made[first : first + _CHILDREN_A_STEP], first + _CHILDREN_A_STEP
-            await run.save()
+        await placement.send_early(run, made)
     finally:  # even an interrupted run must list the children that it has, in order to wait for them
-        if slots and not run.abandoned:
-            run.step.children += made[first:]
+        if slots and run.is_held:
+            run.add_children(made)
             run.record(Delegation(slots, now()))
 
 
@@ -145,94 +112,112 @@ def _mark_siblings(states: list[State]) -> None:
             state.record.siblings, state.record.shared_prefix = len(siblings), shared
 
 
-def _waiting_calls(run: Run) -> list[ToolCall]:
-    return [call for call in run.state.pending if call.id in run.state.delegated]
+def delegated_calls(run: Run) -> list[tuple[ToolCall, int | None]]:
+    """The calls that wait for children, each with how many of those may be open at once."""
+    pending = (call for call in run.state.pending if call.id in run.state.delegated)
+    return [(call, getattr(run.tool(call.name), "window", None)) for call in pending]
 
 
-def start_residents(run: Run) -> None:
-    """Let resident children begin while the reply's functions run."""
-    for call in _waiting_calls(run):
-        if not getattr(run.agent.toolbox.get(call.name), "window", None):
-            for id in run.state.children_of(call.id):
-                run.runner.start_resident(id, run.level, None)
-
-
-async def collect(run: Run) -> None:
-    """Record the result of each call whose children are done. Until they all are, the run leaves its worker."""
-    calls = _waiting_calls(run)
-    if not run.resident and (any(child.joins for child in run.step.children) or run.verdict.joining):
-        raise Leave(Transition.JOIN)
-    if run.step.entries:
-        if (await run.save()).joining:
-            raise Leave(Transition.JOIN)
-        run.check()
-    groups: dict[tuple[str, int] | None, list[str]] = {}
-    for call in calls:
-        window = getattr(run.agent.toolbox.get(call.name), "window", None)
-        groups.setdefault((call.id, window) if window else None, []).extend(run.state.children_of(call.id))
-    standings = await join(run, [(ids, key and key[1]) for key, ids in groups.items()], background=False)
+async def collect(run: Run, calls: Sequence[tuple[ToolCall, int | None]]) -> None:
+    """Record the result of each of these calls, once all their children are done."""
+    children_of = run.state.children_of
+    unbounded = [id for call, window in calls if not window for id in children_of(call.id)]
+    groups = [(children_of(call.id), window) for call, window in calls if window]
+    summaries = await placement.wait_for_delegated(run, [(unbounded, None), *groups])
     run.check()
-    for call in calls:
-        record_delegated(run, call, standings)
+    for call, _ in calls:
+        record_delegated(run, call, summaries)
         await run.save_if_large()
 
 
-def record_delegated(run: Run, call: ToolCall, standings: dict[str, RunSummary]) -> None:
-    handbacks = []
+def record_delegated(run: Run, call: ToolCall, summaries: dict[str, RunSummary]) -> None:
+    children = []
     for slot in run.state.delegated[call.id]:
-        if isinstance(slot, str) and slot in standings:
-            handbacks.append(ChildResult(slot, standings[slot].stop, background=standings[slot].background))
+        if isinstance(slot, str) and slot in summaries:
+            children.append(ChildResult(slot, summaries[slot].stop, background=summaries[slot].background))
         else:
-            handbacks.append(ChildResult(None, refusal=_too_many(run) if isinstance(slot, str) else slot[0]))
-    if isinstance(tool := run.agent.toolbox.get(call.name) if run.found else None, Delegate):
-        result = tool.report(call.args, handbacks)
+            children.append(ChildResult(None, refusal=_too_many(run) if isinstance(slot, str) else slot[0]))
+    if isinstance(tool := run.tool(call.name), Delegate):
+        result = tool.report(call.args, children)
     else:  # the agent has changed since, but what its children did still stands
-        result = Result(as_text([each.stop.answer if each.stop else each.refusal for each in handbacks]))
+        result = Result(as_text([each.stop.answer if each.stop else each.refusal for each in children]))
     started = run.state.reply.at if run.state.reply else None
-    record_result(run, call, result, started, [each.run_id for each in handbacks if each.run_id])
-
-
-async def run_inside(
-    run: Run, call_id: str, agent: Definition, given: State, limits: Limits | None, asked: Counter[str]
-) -> State:
-    """A run that a tool starts. Unless that is in the background, the tool waits in memory, without its slot."""
-    state, app = run.state, run.runner.app
-    task = agent.assigned[1] if agent.assigned else Assignment(agent.name or "subagent", "", queue=agent.queue)
-    name = task.name
-    key = digest(name, given.transcript, task.arguments)
-    id = digest(state.id, state.record.created, state.turn, call_id, key, asked[key])
-    asked.update([key, _ANY])
-    step = (app and call_id and not run.resident and app.step_to(agent)) or ["here", name, task.arguments]
-    try:
-        child = _new_child(run, call_id, task, step, id, given.history)
-    except ToolError as refusal:
-        raise ToolError(f"{name} was not started: {refusal}.") from None
-    child.record.index = asked[_ANY] - 1
-    child.record.limits = dataclasses.asdict(limits) if limits else None
-    child.spend, child.presumed = dict(given.spend), given.presumed
-    if id not in state.linked.get(call_id, state.judges):
-        run.record(Delegation({call_id: [id]}, now(), inside_tool=True))
-    run.step.children.append(Child(child))
-    if task.background:
-        _send_off(run, child, agent)
-    try:
-        await run.save()
-        standings = await join(run, [([id], None)], agent=agent, background=not task.background)
-    except asyncio.CancelledError:
-        if not run.abandoned and not run.halt:
-            run.runner.spawn(run.order(CancelRequest(id, "the tool stopped waiting for it")))
-        raise
-    if id not in standings:
-        raise ToolError(f"{name} was not started: {_too_many(run)}.")
-    run.check()
-    finished = await run.runner.store.aload(id)
-    finished.output = agent.output
-    return finished
+    record_result(run, call, result, started, [each.run_id for each in children if each.run_id])
 
 
 async def end_strays(run: Run, ids: Sequence[str], reason: str) -> dict[str, RunSummary]:
     """Cancel those of these children that are still going, and wait until they have ended. The background goes on."""
-    standings = zip(ids, await run.runner.store.standings(ids), strict=True)
-    going = [id for id, found in standings if found and not found.stop and not found.background]
-    await asyncio.gather(*(run.order(CancelRequest(id, reason)) for id in going))
-    return await join(run, [(ids, None)], background=False)
+    summaries = zip(ids, await run.host.store.standings(ids), strict=True)
+    going = [id for id, found in summaries if found and not found.stop and not found.background]
+    await asyncio.gather(*(run.cancel(CancelRequest(id, reason)) for id in going))
+    return await placement.wait_in_memory(run, [(ids, None)])
+
+
+class Parent:
+    """While this is entered, a run that code starts is a subagent: of one tool call, or without one a judge."""
+
+    def __init__(self, run: Run, call_id: str = NO_CALL) -> None:
+        self.agent, self.state = run.agent, run.state
+        self.loop, self.process_id = asyncio.get_running_loop(), os.getpid()
+        self.joined: set[str] = set()
+        self._run, self._call_id, self._over = run, call_id, False
+        self._asked: Counter[str] = Counter()
+
+    def __enter__(self) -> None:
+        self._outside = current_caller.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        self._over = True
+        current_caller.reset(self._outside)
+
+    async def subagent(self, agent: Definition, given: State, limits: Limits | None) -> State:
+        run, state, call_id = self._run, self._run.state, self._call_id
+        if self._over or run.interruption:
+            raise RunCancelled("The call is over, so it can start no run.")
+        leave_gate.get()()  # the subagent may need the same tool
+        task = agent.assigned[1] if agent.assigned else Assignment(agent.name or "subagent", "", queue=agent.queue)
+        key = digest(task.name, given.transcript, task.arguments)
+        id = digest(state.id, state.record.created, state.turn, call_id, key, self._asked[key])
+        step = placement.address_of(run, agent, task, stay_here=call_id == NO_CALL)
+        try:
+            child = _new_child(run, call_id, task, step, id, given.history)
+        except ToolError as refusal:
+            raise ToolError(f"{task.name} was not started: {refusal}.") from None
+        child.record.index, child.record.limits = self._asked.total(), dataclasses.asdict(limits) if limits else None
+        child.spend, child.presumed = dict(given.spend), given.presumed
+        self._asked[key] += 1
+        if id not in state.linked.get(call_id, state.judges):
+            run.record(Delegation({call_id: [id]}, now(), inside_tool=True))
+        run.add_children([placement.place(run, child, agent)])
+        try:
+            await run.save()
+            found = await placement.wait_in_memory(run, [([id], None)], agent=agent, for_background=not task.background)
+        except asyncio.CancelledError:
+            if not run.interruption:
+                run.host.tasks.spawn(run.cancel(CancelRequest(id, "the tool stopped waiting for it")))
+            raise
+        if id not in found:
+            raise ToolError(f"{task.name} was not started: {_too_many(run)}.")
+        run.check()
+        finished = await run.host.store.aload(id)
+        finished.output = agent.output
+        self.joined.add(id)
+        return finished
+
+    async def background_state(self, id: str, wait: bool) -> State | None:
+        run = self._run
+        if ending := background.ending_of(id):
+            if wait and not ending.done():
+                async with run.idle():
+                    await asyncio.wrap_future(ending)
+            if ending.done() and (ours := (await run.host.store.standings([id]))[0]) and not ours.stop:
+                raise Paused  # it goes on when the job does, and so does this call
+            return ending.result() if ending.done() else None
+        if BACKGROUND + id not in run.state.notes:
+            raise NotFound(id)
+        if wait and run.host.cluster:
+            await placement.wait_in_memory(run, [([id], None)], for_background=True)
+        while (child := await run.state.achild(id)).stop is None and wait:  # a cluster has it, and this run left there
+            async with run.idle():
+                await asyncio.sleep(0.25)
+        return child

@@ -6,11 +6,10 @@ import dataclasses
 import enum
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
-from fleet.core.errors import FatalToolError, ToolError
-from fleet.core.functions import FunctionTool, schema_of
+from fleet.core.errors import FatalToolError
 from fleet.core.limits import Limits
 from fleet.core.messages import Json, Setup
 from fleet.core.permissions import Permission, checked_mode, checked_rules
@@ -18,6 +17,7 @@ from fleet.core.read_result import read_result
 from fleet.core.records import digest
 from fleet.core.reporting import Human, Reporter
 from fleet.core.results import as_plain
+from fleet.core.schemas import schema_of
 from fleet.core.state import State
 from fleet.core.tools import Assignment, Delegate, ProviderTool, Tool
 from fleet.models import Model, model_named
@@ -44,6 +44,8 @@ _KINDS: list[tuple[str, Any, str]] = [
 
 
 class Definition:
+    _as_tools: Callable[[Iterable[Any]], Iterable[Tool]] = staticmethod(iter)  # Agent takes functions and agents too
+
     def __init__(
         self,
         model: str | Model,
@@ -66,7 +68,7 @@ class Definition:
     ) -> None:
         self.model = model_named(model) if isinstance(model, str) else model
         self.name, self.description, self.system = name, description, system
-        self.tools = tuple(_as_tools([() if tools is None else tools]))
+        self.tools = tuple(self._as_tools(() if tools is None else tools))
         self.output, self.validate = output, validate
         self.permissions = checked_rules(permissions)
         self.permission_mode = checked_mode(permission_mode)
@@ -178,58 +180,3 @@ def require_price(model: Model, limits: Iterable[Limits]) -> None:
             f"A budget cannot be kept, because the model {model.name!r} has no known price. Check its name, or give "
             f"it one: {type(model).__name__}(..., price=Price(input=..., output=...)), with zeros if it is free."
         )
-
-
-class AgentTool(Delegate):
-    """An agent in another's `tools`."""
-
-    def __init__(self, agent: Definition) -> None:
-        if not agent.name or not agent.description:
-            raise ValueError(
-                f"An Agent used as a tool needs a {'description' if agent.name else 'name'}, since the model "
-                f"chooses tools by name and description. Give {agent!r} both name= and description=."
-            )
-        prompt = {"type": "string", "description": "The whole task. It sees nothing else of this conversation."}
-        schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
-        super().__init__(agent.name, agent.description, schema)
-        self._agent = agent
-
-    def assign(self, args: Json) -> Sequence[Assignment]:
-        prompt = args.get("prompt")
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise ToolError("Invalid arguments. prompt must be text that is not empty.")
-        return [Assignment(self.name, prompt, queue=self._agent.queue)]
-
-    def build(self, parent: Any, arguments: Any) -> Definition:
-        return self._agent
-
-    def known_agent(self) -> Definition:
-        return self._agent
-
-
-class ToolName(str):
-    """A tool's name that also stands for the tool, so that a factory can look it up or pass it on to `tools=`."""
-
-    tool: Tool
-
-
-def as_tool(given: Any) -> Tool:
-    if isinstance(given, Tool):
-        return given
-    if isinstance(given, ToolName):
-        return given.tool
-    if isinstance(given, Definition):
-        return AgentTool(given)
-    if callable(given):
-        return FunctionTool(given)
-    raise TypeError(f"{given!r} is not a tool. Pass a function, an Agent, or what tool() or agent_tool() returns.")
-
-
-def _as_tools(given: Iterable[Any]) -> Iterator[Tool]:
-    for each in given:
-        if isinstance(each, dict):
-            yield ProviderTool(each)
-        elif isinstance(each, Iterable) and not isinstance(each, str):
-            yield from _as_tools(each)
-        else:
-            yield as_tool(each)

@@ -1,104 +1,108 @@
-"""The ways that a run leaves this process: finished, waiting, or handed back."""
+"""The one path by which a run leaves this process, whichever way out it came to."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 
-from fleet.core.callbacks import Exit, exits_contained
+from fleet.core.callbacks import ExitAttempt, Interruption, exits_contained
 from fleet.core.errors import FatalToolError, describe
-from fleet.core.history import Stop, now
-from fleet.core.reporting import narrate
-from fleet.core.tools import Result
-from fleet.engine import approvals, children
-from fleet.engine.recording import record_result
-from fleet.engine.run import Leave, Run
-from fleet.engine.wait_children import join
+from fleet.core.history import Ending, RunStatus, StopCause
+from fleet.core.records import Via
+from fleet.core.tools import INTERRUPTED, Result
+from fleet.engine import approvals, children, placement
+from fleet.engine.context import record_result
+from fleet.engine.exits import Abandoned, Cancelled, Declined, Failed, Finished, Paused, Released, Suspended
+from fleet.engine.run import Run, UnfinishedCall
 from fleet.limits import last_turns
 from fleet.stores.base import CancelRequest, Transition
 
-log = logging.getLogger("fleet")
-
 
 def overdue(run_id: str) -> CancelRequest:
-    return CancelRequest(run_id, "it passed its deadline", "timeout")
+    return CancelRequest(run_id, "it passed its deadline", RunStatus.TIMEOUT)
 
 
-def stop_for(run: Run, error: BaseException) -> Stop:
-    if halt := run.halt:
-        if halt.target == run.state.id:
-            return run.stop(halt.status, halt.cause, None, halt.detail)
-        above = {"failed": f"a run above it failed: {halt.detail}", "timeout": "a run above it passed its deadline"}
-        return run.stop("cancelled", "cancel", None, above.get(halt.status, halt.detail))
-    # An Exit stands in for the SystemExit or KeyboardInterrupt that the caller should get.
-    stands_in = isinstance(error, Exit)
-    run.state.exception = error.__cause__ if stands_in else None if isinstance(error, asyncio.CancelledError) else error
-    return run.stop("failed", "fatal" if isinstance(error, FatalToolError) else "error", None, describe(error))
+async def leave(run: Run, way_out: Interruption) -> None:
+    try:
+        match way_out:
+            case Finished(ending):
+                return await _finish(run, ending)
+            case Cancelled(request):
+                return await _finish(run, _ending_for_request(run, request))
+            case Failed(error):
+                return await _finish(run, _ending_for_error(run, error))
+            case Suspended(transition):
+                await run.save(transition)
+                return
+            case Declined(reason):
+                await run.host.store.decline(run.lease, reason)
+            case Paused() | Abandoned():
+                await run.save(Transition.RETURN if placement.can_leave(run) else Transition.STAY)
+    except (Released, Abandoned):
+        pass
+    await run.host.store.release(run.lease)  # this does nothing if the run has left, or someone else holds it
 
 
-async def leave(run: Run, how: Leave) -> None:
-    run.settle(presume=run.step.presume)
-    await run.save(how.then)
+def _ending_for_request(run: Run, request: CancelRequest) -> Ending:
+    if request.target == run.state.id:
+        return Ending(request.status, request.cause, None, request.detail)
+    above = {
+        RunStatus.FAILED: f"a run above it failed: {request.detail}",
+        RunStatus.TIMEOUT: "a run above it passed its deadline",
+    }
+    return Ending(RunStatus.CANCELLED, StopCause.CANCEL, None, above.get(request.status, request.detail))
 
 
-async def hand_back(run: Run) -> None:
-    """Save what there is, and let another worker go on from there."""
-    run.settle(presume=run.in_flight or run.step.presume)
-    await run.save(Transition.STAY if run.resident else Transition.RETURN)
-    await run.runner.store.release(run.lease)
+def _ending_for_error(run: Run, error: BaseException) -> Ending:
+    """In a process, the caller gets the exception itself."""
+    raised = error.__cause__ if isinstance(error, ExitAttempt) else error
+    run.state.exception = None if isinstance(raised, asyncio.CancelledError) else raised
+    cause = StopCause.FATAL if isinstance(error, FatalToolError) else StopCause.ERROR
+    return Ending(RunStatus.FAILED, cause, None, describe(error))
 
 
-async def finish(run: Run, stop: Stop) -> None:
+async def _finish(run: Run, ending: Ending) -> None:
     state, record = run.state, run.state.record
-    run.settle(presume=run.in_flight or run.step.presume)
-    if stop.cause == "fatal" and record.lineage and record.address[-1][0] == "tool" and not record.background:
-        await run.order(CancelRequest(record.lineage[-1], stop.detail, "failed", "fatal"))
+    # A subagent that code started gives that code its exception instead.
+    if (
+        ending.cause == StopCause.FATAL
+        and record.lineage
+        and record.address[-1].via == Via.TOOL
+        and not record.background
+    ):
+        await run.cancel(CancelRequest(record.lineage[-1], ending.detail, RunStatus.FAILED, StopCause.FATAL))
     if state.judges:
         await children.end_strays(run, list(state.judges), "the run that asked for it has ended")
     if state.calls:
-        await _close_calls(run, stop)
+        await _close_calls(run, ending)
     approvals.withdraw(run)
-    last_turns.note_end(run)
-    stop.at, stop.worker = now(), run.runner.name
-    run.record(stop)
-    for observer in run.runner.observers:
-        try:
-            observer.finishing(run)
-        except Exception:
-            log.exception("%s failed as run %s ended.", type(observer).__name__, state.id)
-    await run.save(Transition.FINISH)
-    run.finished = True
-    run.tell(narrate, stop)
+    last_turns.note_end(state)
+    await run.finish(ending)
 
 
-async def _close_calls(run: Run, stop: Stop) -> None:
+async def _close_calls(run: Run, ending: Ending) -> None:
     """Give every open call a result, so that the history is whole and the run could be continued."""
-    state = run.state
-    standings = {}
+    state, summaries = run.state, {}
     ids = [id for call in state.pending for id in state.children_of(call.id)]
-    if ids or run.verdict.joining:  # a crash during a wide fan-out leaves children that no entry lists yet
+    if ids or run.has_open_chord:  # a crash during a wide fan-out leaves children that no entry lists yet
         await run.save()
-        if not run.halt:
-            await run.order(CancelRequest(state.id, stop.detail, stop.status, stop.cause))
-        standings = await join(run, [(ids, None)], background=False)
-    if stop.cause == "fatal" and not state.exception:
-        fatal = [each.exception for each in standings.values() if each.stop and each.stop.cause == "fatal"]
+        if not run.cancel_request:
+            await run.cancel(CancelRequest(state.id, ending.detail, ending.status, ending.cause))
+        summaries = await placement.wait_in_memory(run, [(ids, None)])
+    if ending.cause == StopCause.FATAL and not state.exception:
+        fatal = [each.exception for each in summaries.values() if each.stop and each.stop.cause == StopCause.FATAL]
         state.exception = next(filter(None, fatal), None)
     for call in state.pending:
+        unfinished = run.unfinished_calls.get(call.id) or UnfinishedCall(INTERRUPTED)
         if call.id in state.delegated:
             try:
                 with exits_contained():
-                    children.record_delegated(run, call, standings)
+                    children.record_delegated(run, call, summaries)
+            except Exception as error:  # ending must not fail, and the children keep their own answers
+                unfinished = UnfinishedCall(Result(describe(error), "error"))
+            else:
                 await run.save_if_large()
                 continue
-            except Exception as error:  # its children keep their own answers
-                run.failed_call, stop.detail = call.id, stop.detail or describe(error)
-        result = Result(stop.detail, "error") if call.id == run.failed_call else Result("Interrupted.", "interrupted")
-        started = None
-        if context := run.cut_short.get(call.id):
-            result, started = (
-                result._replace(content=context.progress.partial or result.content),
-                context.progress.started,
-            )
-            run.after_save.append(context.expect_late_results)
-        record_result(run, call, result, started, [id for id in state.children_of(call.id) if id in standings])
+        if unfinished.after_save:
+            run.after_save(unfinished.after_save)
+        child_ids = [id for id in state.children_of(call.id) if id in summaries]
+        record_result(run, call, unfinished.result, unfinished.started, child_ids)

@@ -11,58 +11,49 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from fleet import event_loop as loop
-from fleet.core.errors import JobPaused, NotFound
+from fleet.core.errors import NotFound
 from fleet.core.history import Charge, Reply, RunStatus, now
 from fleet.core.limits import Limits
 from fleet.core.messages import Json
 from fleet.core.pauses import pause_message
-from fleet.core.records import JobSpec, Record
+from fleet.core.records import AddressStep, JobSpec, Record, Via
+from fleet.core.run_errors import JobPaused
 from fleet.core.state import NO_CALL, State, StateSource
 from fleet.core.tools import Assignment
 from fleet.core.usage import Spend, add_to
-from fleet.engine import background
-from fleet.engine import gc_tuning as garbage
+from fleet.engine import background, gc_tuning
 from fleet.engine.addresses import AgentScope
 from fleet.engine.definition import Definition
-from fleet.engine.run import Run
+from fleet.engine.exits import Paused
 from fleet.engine.runner import Runner
-from fleet.notifications.outbox import Deliveries
+from fleet.engine.slots import Slots
+from fleet.event_loop import Tasks, wait_for
+from fleet.notifications.outbox import Outbox
+from fleet.observers import Observer
 from fleet.stores.base import CancelRequest
 from fleet.stores.memory import MemoryStore, MemoryTables
 from fleet.telemetry import tracing
 from fleet.telemetry.span_export import Spans
+from fleet.terminal import Terminal, TerminalHuman
 
 SLOTS = 5000
 _running: set[State] = set()
 _lingering: dict[asyncio.Task[None], MemoryStore] = {}  # the event loop holds tasks only weakly
 
 
-class _Tracing:
-    def __init__(self, spans: Spans) -> None:
-        self._spans = spans
-
-    def finishing(self, run: Run) -> None:
-        pass
-
-    def left(self, run: Run) -> None:
-        if run.finished:
-            self._spans.export(run.state)
-
-
-async def run_here(
-    agent: Definition, state: State, limits: Limits | None, above: AgentScope, origin: Json | None
-) -> State:
+async def run_here(agent: Definition, state: State, limits: Limits | None, origin: Json | None) -> State:
     """Advance `state` to its end. What is in the background, itself included, goes on afterwards on the same loop."""
     if state in _running or background.is_running(state.id):
         raise ValueError(f"Run {state.id} is running already. Give each run a State of its own.")
-    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits), created=now())
-    job.origin = origin
-    store = MemoryStore(job)
-    runner = Runner(store, SLOTS)
-    runner.tables, store.on_halt = MemoryTables(), runner.interrupt
-    store.on_large = lambda: garbage.collect_seldom(store)
-    runner.observers = [Deliveries(runner), *map(_Tracing, filter(None, [Spans.if_wanted()]))]
+    if agent.store:
+        agent.store.check(state)
+    at_a_terminal = all(stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr))
+    above = AgentScope(reporter=Terminal(), human=TerminalHuman() if at_a_terminal else None)
+    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits), created=now(), origin=origin)
+    store, tables, tasks = MemoryStore(job), MemoryTables(), Tasks()
+    observers: list[Observer] = [Outbox(tables, tasks), *filter(None, [Spans.if_wanted()])]
+    runner = Runner(store, Slots(SLOTS), tables, observers=observers, tasks=tasks)
+    store.on_halt, store.on_large = runner.interrupt, lambda: gc_tuning.collect_seldom(store)
     _running.add(state)
     try:
         for child in await _take_in(store, state, _root_record(state, job, agent)):
@@ -70,14 +61,14 @@ async def run_here(
         if state.record.background:
             background.start(runner, state, above, agent)
         else:
-            await _wait_for_root(runner, store, runner.start_resident(state.id, above, agent))
+            await _wait_for_root(runner, store, runner.start_inline(state.id, above, agent))
     finally:
         _running.discard(state)
         if all(task.done() for task in runner.tasks):
-            garbage.collect_as_before(store)
+            gc_tuning.collect_as_before(store)
         else:
             _lingering[lingering := asyncio.create_task(_until_done(runner.tasks))] = store
-            lingering.add_done_callback(lambda _: garbage.collect_as_before(_lingering.pop(lingering)))
+            lingering.add_done_callback(lambda _: gc_tuning.collect_as_before(_lingering.pop(lingering)))
     return state
 
 
@@ -85,17 +76,15 @@ async def _wait_for_root(runner: Runner, store: MemoryStore, work: asyncio.Task[
     job = store.job
     try:
         await asyncio.wait([work])
-        if isinstance(work.exception(), JobPaused):  # what is in the background must stop too, to go on with the rest
-            await _until_done(runner.residents.values())
+        if isinstance(work.result(), Paused):  # what is in the background must stop too, to go on with the rest
+            await _until_done(runner.inline.values())
     except asyncio.CancelledError:
         await store.halt(CancelRequest(job.id, "the caller cancelled it"))
-        await _until_done(runner.residents.values())
+        await _until_done(runner.inline.values())
         raise
-    try:
-        work.result()
-    except JobPaused:
+    if isinstance(work.result(), Paused):
         message = pause_message(store.pause_cause or "", job.limits.job_cap, *store.spent)
-        raise JobPaused(f"{message} Pass this error's `state` to `run` to go on.", store.load(job.id)) from None
+        raise JobPaused(f"{message} Pass this error's `state` to `run` to go on.", store.load(job.id))
 
 
 async def _until_done(tasks: Iterable[asyncio.Task[Any]]) -> None:
@@ -114,7 +103,7 @@ async def background_work(cancel: bool = False) -> None:
 
 def _finish_at_exit() -> None:
     if _lingering:
-        loop.wait_for(background_work(cancel=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)))
+        wait_for(background_work(cancel=isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)))
 
 
 os.register_at_fork(after_in_child=_lingering.clear)
@@ -127,7 +116,7 @@ def _root_record(state: State, job: JobSpec, agent: Definition) -> Record:
     record = dataclasses.replace(
         state.record, job=job.id, lineage=(), max_depth=job.limits.job_max_depth, resident=True
     )
-    record.name, record.address = job.name, [["here", job.name, task.arguments]]
+    record.name, record.address = job.name, [AddressStep(Via.HERE, job.name, task.arguments)]
     record.background, record.deliver, record.origin = task.background, task.deliver, task.origin
     # A run that was interrupted goes on in the same trace, and must find the same children.
     if not (state.calls or (record.trace_id and state.turn > state.turns_before)):
@@ -181,7 +170,9 @@ async def _take_in(store: MemoryStore, state: State, record: Record) -> list[Sta
         except NotFound:  # it had not saved anything yet, so the call is simply made again
             state.delegated.pop(awaited.get(id, ""), None)
             continue
-        if id in awaited or (child.stop is None and child.record.address[0][0] == "here"):  # a cluster sees to its own
+        if id in awaited or (
+            child.stop is None and child.record.address[0].via == Via.HERE
+        ):  # a cluster sees to its own
             await _take_in(store, child, _moved(child.record, record))
             taken.append(child)
     if taken:

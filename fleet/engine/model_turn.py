@@ -1,130 +1,152 @@
-"""One model turn, and the only place where a failed request is tried again."""
+"""One model turn: build the prompt, admit the call, make it, settle its money, and record the reply."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import functools
-import itertools
-import random
+from collections.abc import AsyncIterator
 
 from fleet.core.history import Charge, Reply, now
 from fleet.core.limits import SHORT_PATIENCE
 from fleet.core.slips import with_unique_ids
-from fleet.engine.model_call import EXPLAINED_SECONDS, attempt, governor_for
-from fleet.engine.run import Run
-from fleet.limits import admission, last_turns, warming
-from fleet.limits.bounds import Bound
-from fleet.limits.governor import Governor
-from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, OUTAGE_SECONDS
-from fleet.models import ModelError, Request
-from fleet.models.base import ErrorKind
-from fleet.provider_batches import economy
+from fleet.engine import admission, placement
+from fleet.engine.definition import Definition
+from fleet.engine.exits import Suspended
+from fleet.engine.run import Phase, Run
+from fleet.limits import last_turns, warming
+from fleet.limits.bounds import Bound, reply_of
+from fleet.limits.governor import Governor, governor_for
+from fleet.limits.retries import REFUSALS_IN_LINE, Attempts, Pause
+from fleet.models import Model, ModelError, Request
+from fleet.stores.base import Transition
 
 DEFAULT_MAX_TOKENS = 8192
-MOST_ATTEMPTS = 12  # at a request that fails while others succeed
-REFUSALS_IN_LINE = 3  # after more, a 429 may be about this request, which then waits by itself as well
-QUIET_SECONDS = 3  # of trouble, before anyone is told
-LONGEST_BACK_OFF_SECONDS = 15
 
 
-def max_tokens_for(run: Run, cut_offs: int) -> int:
+def max_tokens_for(agent: Definition, cut_offs: int) -> int:
     """An agent's own figure is kept. The default grows after each reply that it cut off."""
-    agent = run.agent
     return agent.max_tokens or min(DEFAULT_MAX_TOKENS << 2 * cut_offs, agent.model.max_output_tokens)
 
 
-async def think(run: Run) -> None:
-    state = run.state
+async def take_turn(run: Run) -> None:
+    state, agent = run.state, run.agent
     assert state.setup
-    most, asked = max_tokens_for(run, state.cut_offs), now()
-    request = Request(state, state.setup, most, run.agent.request, None, run.runner.distributed)
-    request.probably_last = last_turns.begin_turn(run)
+    request = Request(state, state.setup, max_tokens_for(agent, state.cut_offs), agent.request)
+    request.distributed, request.probably_last = bool(run.host.cluster), last_turns.begin_turn(state)
+    asked = now()
     if run.job.economy:
-        await economy.take_turn(run, request)
-    bound, governor = Bound(request, run.agent.model), await governor_for(run)
-    run.tell("on_think_start")
-    if prefix := warming.cold_prefix(run, request):
-        async with warming.in_turn(run, prefix) as first:
-            if first and not run.agent.model.accepts_empty(request):
-                return await _ask(run, request, bound, governor, asked)
-            if first:
-                await _warm(run, request, bound, governor)
-        request.max_tokens = most
-    await _ask(run, request, bound, governor, asked)
+        await _leave_for_batch(run, request)
+    run.report(lambda reporter: reporter.on_think_start(state))
+    async with _with_shared_prefix_cached(run, request):
+        reply = await _ask(run, request, asked)
+    reply.blocks = with_unique_ids(reply.blocks, state.call_ids)
+    run.record(reply)
 
 
-async def _warm(run: Run, request: Request, bound: Bound, governor: Governor | None) -> None:
-    request.max_tokens = 0
-    with contextlib.suppress(ModelError):  # the real request meets the same trouble, and deals with it
-        answer = await attempt(run, request, bound, governor)
-        run.record(Charge(run.agent.model.source, answer.tally, now()))
-
-
-async def _ask(run: Run, request: Request, bound: Bound, governor: Governor | None, asked: int) -> None:
-    most, failures, replies = request.max_tokens, 0, 0
-    for retries in itertools.count():
-        request.max_tokens, request.on_text = most, functools.partial(_pass_on, run)
-        again = 0 < retries <= REFUSALS_IN_LINE
+async def _ask(run: Run, request: Request, asked: int) -> Reply:
+    """The only place where a failed request is tried again."""
+    model, attempts = run.agent.model, Attempts(is_item=run.job.batch and not run.state.record.lineage)
+    governor, bound = await governor_for(model, run.host.tables), Bound(request, model)
+    while True:
         try:
-            blocks, reason, tally, started = await attempt(run, request, bound, governor, again)
+            reply = await _attempt(run, model, request, bound, governor, attempts.count)
         except ModelError as error:
-            if governor is None:
-                failures += error.kind == ErrorKind.TRANSIENT
-            elif error.kind == ErrorKind.TRANSIENT:
-                if not retries:
-                    governor.count_first_try(failed=True)
-                # A failure counts against the request only if others have succeeded since its last one.
-                failures += governor.replies > replies and not governor.troubled
-                replies = governor.replies
-            await _recover(run, error, governor, failures, retries, (now() - asked) / 1e6)
-            continue
-        if governor and not retries:
-            governor.count_first_try(failed=False)
-        source, waited = run.agent.model.source, started - asked
-        blocks = with_unique_ids(blocks, run.state.call_ids)
-        return run.record(Reply(blocks, reason, source, tally, started, now(), run.runner.name, waited, retries))
+            await _recover(run, error, governor, attempts, (now() - asked) / 1e6)
+        else:
+            reply.waited, reply.retries = reply.started - asked, attempts.count
+            return reply
+
+
+async def _attempt(run: Run, model: Model, request: Request, bound: Bound, governor: Governor, retries: int) -> Reply:
+    """The caller must record the reply before the run is next saved, since that save frees the money held for it."""
+    state, most = run.state, request.max_tokens
+    wanted, under_way = bound.reserve(most), 0 < retries <= REFUSALS_IN_LINE or state.turn > state.turns_before
+    ticket, granted = await admission.admit(
+        run, governor, admission.Demand(bound.likely_tokens, most, under_way), wanted
+    )
+
+    request.max_tokens = allowed = bound.tokens_within(granted, wanted, most)
+    # Streaming costs many times more than a plain request.
+    streamed = most and (run.last_commit.watched or (run.scope.reporter and run.scope.reporter.wants_text(state)))
+    request.on_text = functools.partial(_pass_on, run) if streamed else None
+    started, run.phase = now(), Phase.CALLING
+    try:
+        completion = await model.complete(request)
+    except Exception as error:
+        run.settle(presume=isinstance(error, ModelError) and error.billed)
+        if isinstance(error, ModelError):
+            governor.met(error, ticket, run.job.id, first_try=not retries)
+        raise
+    finally:
+        request.max_tokens = most
+
+    run.settle()
+    reply = reply_of(model, completion, started, run.host.name, shrunk=allowed < most)
+    governor.replied(
+        ticket, completion.headers, model.quota_tokens(reply.tally), reply.tally.output_tokens, not retries
+    )
+    return reply
 
 
 def _pass_on(run: Run, text: str) -> None:
-    if run.level.reporter and run.level.reporter.wants_text(run.state):
-        run.tell("on_text", text)
-    if run.verdict.watched:
-        run.runner.store.stream(run.job.id, run.state.id, text, run.state.turn)
+    run.report(lambda reporter: reporter.on_text(run.state, text) if reporter.wants_text(run.state) else None)
+    if run.last_commit.watched:
+        run.host.store.stream(run.job.id, run.state.id, text, run.state.turn)
 
 
-async def _recover(
-    run: Run, error: ModelError, governor: Governor | None, failures: int, retries: int, waited: float
-) -> None:
+async def _recover(run: Run, error: ModelError, governor: Governor, attempts: Attempts, waited: float) -> None:
     """Return when the request should be tried again. If the job is paused, that try waits for it to be resumed."""
-    every_item = error.kind == ErrorKind.UNKNOWN_MODEL and run.job.batch and not run.state.record.lineage
-    if error.kind == ErrorKind.PERMANENT or every_item:
-        return await admission.pause(run, str(error))
-    if error.kind not in (ErrorKind.QUOTA, ErrorKind.TRANSIENT):
-        raise error
-    failing, patience = governor.failing_for() if governor else 0, run.patience
-    if governor and not (governor.has_answered or run.state.turn):
-        patience = run.limit("patience") or SHORT_PATIENCE
-    if (error.retry_after or 0) > LONGEST_COOL_DOWN_SECONDS:
-        return await admission.pause(run, f"{error} It asks to be left alone for {error.retry_after:,.0f} s.")
-    if failing >= patience and (retries or waited >= patience):  # a job that was just resumed gets a second try
-        return await admission.pause(run, f"No request has succeeded for {failing:.0f} s. The last error: {error}")
-    if failures >= MOST_ATTEMPTS:
-        raise ModelError(f"Gave up after {failures} attempts. {error}")
-    if failing >= QUIET_SECONDS or (error.retry_after or 0) >= QUIET_SECONDS:
-        await run.runner.store.explain(run.job.id, f"Waiting to try again. {error}", EXPLAINED_SECONDS)
-    if governor and error.kind == ErrorKind.QUOTA and retries < REFUSALS_IN_LINE:
-        return  # everyone waits out the one cool-down, and is let go in turn
-    if (
-        governor
-        and failing >= OUTAGE_SECONDS
-        and not governor.open
-        and not error.retry_after
-        and error.kind != ErrorKind.QUOTA
-    ):
-        return  # it waits in line to be the next probe
-    await run.save(stalled=True)
-    longest = min(0.25 * 2 ** min(retries, 10), LONGEST_BACK_OFF_SECONDS, patience / 4)
-    with run.movable():
+    has_answered = governor.has_answered or run.state.turn
+    patience = run.patience if has_answered else run.limit("patience") or SHORT_PATIENCE
+    decision = attempts.after(error, governor.health, patience, waited)
+    if isinstance(decision, Pause):
+        return await run.host.store.pause(run.job.id, decision.cause)
+    if decision.explain:
+        await admission.explain(run, error)
+    if decision.delay is not None:
+        await run.save(stalled=True)
+        async with placement.between_steps(run):
+            await asyncio.sleep(decision.delay)
+
+
+@contextlib.asynccontextmanager
+async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterator[None]:
+    """One of several siblings fills the provider's cache, with an empty request or its real one. The others wait."""
+
+    @contextlib.asynccontextmanager
+    async def waiting() -> AsyncIterator[None]:
+        await run.save(stalled=True)
         async with run.idle():
-            await asyncio.sleep(min(error.retry_after or 0, patience) + random.uniform(longest / 2, longest))
+            yield
+
+    model, most = run.agent.model, request.max_tokens
+    if prefix := warming.cold_prefix(request, model):
+        async with warming.in_turn(prefix, run.host.tables, run.host.tasks, waiting) as first:
+            if first and not model.accepts_empty(request):
+                yield
+                return
+            if first:
+                bound, governor = Bound(request, model), await governor_for(model, run.host.tables)
+                request.max_tokens = 0
+                with contextlib.suppress(ModelError):  # the real request meets the same trouble, and deals with it
+                    reply = await _attempt(run, model, request, bound, governor, 0)
+                    run.record(Charge(reply.source, reply.tally, now()))
+                request.max_tokens = most
+    yield
+
+
+async def _leave_for_batch(run: Run, request: Request) -> None:
+    """In economy mode, leave until a provider's batch has answered this turn. Return if it must be a live call."""
+    economy, model = run.host.cluster and run.host.cluster.economy, run.agent.model
+    if not (economy and placement.can_leave(run)):
+        return
+    if not economy.is_waiting(run.state):  # or else something other than its reply woke it
+        if not economy.prepare(request, model, run.job):
+            return
+        bound, most = Bound(request, model, batch=True), request.max_tokens
+        granted = await admission.reserve(run, wanted := bound.reserve(most))
+        run.check()
+        request.max_tokens = bound.tokens_within(granted, wanted, most)
+        await economy.defer(run.lease, run.job, model, request, request.max_tokens < most, run.patience)
+    raise Suspended(Transition.PARK)

@@ -27,29 +27,68 @@ class Quarantine:
         self.worker, self.few, self.solitary = slots, Slots(_FEW), Slots(1)
 
 
-class Isolation:
-    """One suspect's place in the quarantine."""
+class Seat:
+    """One run's hold on a slot and, while it is a suspect, on a place in the quarantine."""
 
-    def __init__(self, quarantine: Quarantine, crashes: int) -> None:
-        self.exposed = False  # it is at work, so a crash counts against it
-        self._worker, self._crashes = quarantine.worker, crashes
-        self._gate = quarantine.solitary if crashes >= _SOLITARY_AFTER else quarantine.few
-        self.place = self._gate.ask()
-        self._other_slots: list[Slot] = []
+    def __init__(self, quarantine: Quarantine) -> None:
+        self.crashes = 0
+        self._quarantine, self._slots = quarantine, quarantine.worker
+        self._slot: Slot | None = self._slots.ask()
+        self._isolation: list[tuple[Slots, Slot]] = []  # its place, and for a last try the worker's other slots
+        self._exposed = False  # it is a suspect at work
 
-    async def clear_worker(self) -> None:
+    @property
+    def excused(self) -> bool:
+        """It is a suspect that only waits, so a crash now says nothing about it."""
+        return self.crashes >= SUSPECT_AFTER and not self._exposed
+
+    async def take(self, hurry: bool, harmless: bool) -> bool:
+        """Wait for a slot. True if it has ceased to be excused."""
+        if self.crashes < SUSPECT_AFTER or self._isolation or harmless:
+            await self._take_slot(hurry)
+            return False
+        self.give_up()
+        gate = self._quarantine.solitary if self.crashes >= _SOLITARY_AFTER else self._quarantine.few
+        self._isolation = isolation = [(gate, place := gate.ask())]
+        for stage in (lambda: asyncio.shield(place), lambda: self._take_slot(hurry), self._clear_worker):
+            await stage()
+            if self._isolation is not isolation:  # another of its calls has begun to wait, and will come here in turn
+                return False
+        self._exposed = True
+        return True
+
+    async def _take_slot(self, hurry: bool) -> None:
+        slot = self._slot = self._slot or self._slots.ask()
+        if not slot.done():
+            if hurry:
+                self._slots.hurry(slot)
+            await asyncio.shield(slot)
+
+    async def _clear_worker(self) -> None:
         """For a last try, take every other slot as it comes free."""
-        if self._crashes >= _LAST_TRY_AFTER and self._worker.size > 1:
-            self._other_slots = [self._worker.ask() for _ in range(self._worker.size - 1)]
-            for slot in self._other_slots:
+        if self.crashes >= _LAST_TRY_AFTER and (others := [self._slots.ask() for _ in range(self._slots.size - 1)]):
+            self._isolation += [(self._slots, slot) for slot in others]
+            for slot in others:
                 if not slot.done():
-                    self._worker.hurry(slot)
-            await asyncio.wait(self._other_slots, timeout=_CLEARING_SECONDS)
+                    self._slots.hurry(slot)
+            await asyncio.wait(others, timeout=_CLEARING_SECONDS)
 
-    def end(self) -> None:
-        for slot in reversed(self._other_slots):  # those still in line first, or they would get the ones given back
-            self._worker.give_back(slot)
-        self._gate.give_back(self.place)
+    def clear_crashes(self) -> None:
+        self.crashes = 0
+        self._end_isolation()
+
+    def give_up(self) -> bool:
+        """True if it has become excused."""
+        exposed, slot, self._slot = self._exposed, self._slot, None
+        self._end_isolation()
+        if slot:
+            self._slots.give_back(slot)
+        return exposed
+
+    def _end_isolation(self) -> None:
+        isolation, self._isolation, self._exposed = self._isolation, [], False
+        for slots, slot in reversed(isolation):  # those still in line first, or they would get the ones given back
+            slots.give_back(slot)
 
 
 def clears_count(earlier: Sequence[Entry]) -> bool:

@@ -1,7 +1,7 @@
 """A run while this process holds its lease.
 
 Invariants:
-- `record` applies an entry at once and leaves it in `step`; `save` commits all of `step` atomically.
+- Whatever changes the run is applied in memory at once and kept in a private step. `save` commits that atomically.
 - Nothing with an effect outside Fleet (a model call, a tool) starts before what precedes it is saved.
 - Once `check` raises, it always raises.
 """
@@ -10,271 +10,321 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import enum
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, NamedTuple
 
+from fleet.core.callbacks import Interruption, exits_contained
 from fleet.core.errors import describe
-from fleet.core.history import Charge, Entry, Note, Reply, Stop, now
+from fleet.core.history import Charge, Ending, Entry, Note, Reply, RunStatus, Stop, StopCause, now
 from fleet.core.limits import LONG_PATIENCE, SHORT_PATIENCE, Limits, tightest
-from fleet.core.reporting import narrate
+from fleet.core.messages import Setup
+from fleet.core.records import JobSpec
+from fleet.core.reporting import Reporter, narrate
+from fleet.core.tools import Result, Tool
 from fleet.core.usage import add_to
 from fleet.engine.addresses import AgentScope
 from fleet.engine.definition import Definition
-from fleet.engine.quarantine import SUSPECT_AFTER, Isolation, clears_count
-from fleet.engine.slots import Slot
-from fleet.stores.base import CancelRequest, Claim, CommitResult, Lease, LeaseLost, Reserve, Step, Transition
-
-if TYPE_CHECKING:
-    from fleet.engine.runner import Runner
+from fleet.engine.exits import Abandoned, Cancelled, Failed, Finished, Released, SaveFailed
+from fleet.engine.host import Host
+from fleet.engine.quarantine import Seat, clears_count
+from fleet.observers import Visit
+from fleet.stores.base import (
+    CancelRequest,
+    Child,
+    Claim,
+    CommitResult,
+    Lease,
+    LeaseLost,
+    Reserve,
+    Row,
+    Step,
+    Transition,
+)
 
 log = logging.getLogger("fleet")
 
-
-class Leave(Exception):
-    """The run gives up its lease, to be woken by a message."""
-
-    def __init__(self, then: Transition) -> None:
-        self.then = then
+_LARGE_STEP = 2**23  # characters of results, after which a step should be saved before more are added
 
 
-class Ended(Exception):
-    """The run cannot go on, for a reason that is no error."""
+class Phase(enum.Enum):
+    WORKING = enum.auto()
+    WAITING = enum.auto()  # between steps, for money or quota, so it would lose nothing by moving to another worker
+    CALLING = enum.auto()  # a request is in flight, and may be billed
+    LEAVING = enum.auto()  # its work is over, and what is left to do cannot be interrupted
+    FINISHED = enum.auto()  # its end has been saved
 
-    def __init__(self, stop: Stop) -> None:
-        self.stop = stop
+
+class UnfinishedCall(NamedTuple):
+    """What becomes of a tool call that was under way when its run ended."""
+
+    result: Result
+    started: int | None = None
+    after_save: Callable[[], None] | None = None
 
 
 class Run:
-    def __init__(self, runner: Runner, lease: Lease, claim: Claim, above: AgentScope, slot: Slot) -> None:
-        self.runner, self.lease = runner, lease
-        self.state, self.job, self.verdict, self.crashes = claim[:4]
-        self.inherited = len(self.state.history)  # entries from before this claim
-        self.resident = self.state.record.resident or not runner.distributed
-        self.level = above  # its own, once its agent has been found
-        self.found = False
+    def __init__(self, host: Host, lease: Lease, claim: Claim, above: AgentScope, seat: Seat) -> None:
+        self.host, self.lease, self.seat = host, lease, seat
+        self.state, self.job, self.last_commit = claim.state, claim.job, claim.verdict
+        self.scope = above  # its own, once its agent has been found
         self.limits: list[Limits] = []  # its own, without the job's
-        self.step = Step()
-        self.after_save: list[Callable[[], None]] = []
-        self.work: asyncio.Task[Stop] | None = None
-        self.timer: asyncio.TimerHandle | None = None
-        self.halt: CancelRequest | None = claim.verdict.halt
-        self.abandoned = False  # its lease is lost, or the worker is shutting down
-        self.finished = False  # its end has been saved, by this process
-        self.in_flight = False  # a request has been sent that may be billed
-        self.between_steps = False  # it waits for money or quota, and would lose nothing by moving
-        self.cut_short: dict[str, Any] = {}  # the contexts of calls that ended without a result
-        self.failed_call: str | None = None  # the one whose exception ends the run
-        self._steps = 0
-        self._asked = time.monotonic()
-        self._slot: Slot | None = slot
+        self.phase = Phase.WORKING
+        self.cancel_request = claim.verdict.halt
+        self.unfinished_calls: dict[str, UnfinishedCall] = {}
+        self._agent: Definition | None = None
+        self._inherited = len(self.state.history)
+        self._step, self._step_number, self._step_size = Step(), 0, 0
+        self._after_save: list[Callable[[], None]] = []
+        self._work: asyncio.Task[Ending] | None = None
+        self._lost: Released | Abandoned | None = None
+        self._asked_store_at = time.monotonic()
         self._idlers = 0
-        self._isolation: Isolation | None = None
+
+    def bind(self, scope: AgentScope) -> None:
+        self.scope, self._agent, self.state.output = scope, scope.agent, scope.agent.output
 
     @property
     def agent(self) -> Definition:
-        agent: Definition = self.level.agent
-        return agent
+        assert self._agent, "a run without an agent can only be ended"
+        return self._agent
+
+    def tool(self, name: str) -> Tool | None:
+        return self._agent.toolbox.get(name) if self._agent else None
 
     @property
-    def is_stale(self) -> bool:
-        """Whether this process could have been frozen, and have lost the lease, since it last asked the store."""
-        return time.monotonic() - self._asked > self.runner.stale_after
+    def context_window(self) -> int:
+        return self._agent.model.context_window if self._agent else 0
 
     def limit(self, name: str) -> float | None:
         return tightest(getattr(self.job.limits, name), *[getattr(own, name) for own in self.limits])
 
     @property
     def patience(self) -> float:
-        return self.limit("patience") or (LONG_PATIENCE if self.runner.distributed else SHORT_PATIENCE)
+        return self.limit("patience") or (LONG_PATIENCE if self.host.cluster else SHORT_PATIENCE)
 
-    async def save_if_large(self) -> None:
-        """Many long results would together be more than one write may hold."""
-        if sum(len(getattr(entry, "content", "")) for entry in self.step.entries[-1:]) > 2**20:
-            await self.save()
+    @property
+    def visit(self) -> Visit:
+        finished = self.phase is Phase.FINISHED
+        return Visit(self.state, self.job, self.lease, self._inherited, finished, self.last_commit.job_ended)
 
-    def stop(self, status: str, cause: str, answer: Any = None, detail: str = "") -> Stop:
-        return Stop(status, cause, answer, detail, self.state.turn - self.state.turns_before)
+    def cut_off(self, cause: StopCause) -> Finished:
+        return Finished(Ending(RunStatus.STOPPED, cause, self.state.last_text or None))
 
-    def cut_off(self, cause: str, detail: str = "") -> Stop:
-        return self.stop("stopped", cause, self.state.last_text or None, detail)
+    def report(self, event: Callable[[Reporter], object]) -> None:
+        """Call the reporter, whose mistakes must not cost the run its work."""
+        if reporter := self.scope.reporter:
+            try:
+                event(reporter)
+            except BaseException:
+                log.exception("%s raised. The run goes on.", type(reporter).__name__)
+
+    # Building the next step.
 
     def record(self, entry: Entry) -> None:
-        if self.crashes and isinstance(entry, Reply) and clears_count(self.state.history):
-            self.step.progress = True
+        if self.seat.crashes and isinstance(entry, Reply) and clears_count(self.state.history):
+            self._step.progress = True
         self.state.apply(entry)
-        self.step.entries.append(entry)
+        self._step.entries.append(entry)
+        self._step_size += len(getattr(entry, "content", ""))
         if isinstance(entry, Reply | Charge):
-            add_to(self.step.spend, entry.source, entry.tally)
-            if self.runner.distributed:  # in a process, the store adds it to this very State
+            add_to(self._step.spend, entry.source, entry.tally)
+            if self.host.cluster:  # in a process, the store adds it to this very State
                 add_to(self.state.spend, entry.source, entry.tally)
-        if self.level.reporter and not isinstance(entry, Stop):  # the end is told once it is saved
-            self.tell(narrate, entry)
+        if self.scope.reporter and not isinstance(entry, Stop):  # the end is told once it is saved
+            self.report(lambda reporter: narrate(reporter, self.state, entry))
 
     def note(self, key: str, value: Any) -> None:
         self.record(Note(key, value, now()))
 
-    def tell(self, event: str | Callable[..., None], *details: Any) -> None:
-        """Call the reporter, whose mistakes must not cost the run its work."""
-        if (reporter := self.level.reporter) is None:
-            return
-        try:
-            if isinstance(event, str):
-                getattr(reporter, event)(self.state, *details)
-            else:
-                event(reporter, self.state, *details)
-        except BaseException:
-            log.exception("%s raised. The run goes on.", type(reporter).__name__)
+    def put_row(self, row: Row) -> None:
+        self._step.rows.append(row)
+
+    def add_children(self, children: Iterable[Child]) -> None:
+        self._step.children += children
+
+    def use_setup(self, setup: Setup) -> None:
+        self.state.setup = self._step.setup = setup
+
+    def use_job(self, job: JobSpec) -> None:
+        self.job = self._step.job = job
+
+    def bound_subtree(self, cap: int | None, max_runs: int | None, timeout: float | None) -> None:
+        self._step.cap, self._step.max_runs, self._step.timeout = cap, max_runs, timeout
+
+    def move_to_queue(self, queue: str) -> None:
+        self._step.queue = queue
 
     def settle(self, presume: bool = False) -> None:
-        """With the next save, give up the money held for a call. `presume` counts it as spent."""
-        self.step.settle, self.step.presume, self.in_flight = True, presume, False
+        """Give up the money that is held for a call. `presume` counts it as spent."""
+        self._step.settle, self._step.presume = True, presume or self._step.presume
+        self.phase = Phase.WORKING if self.phase is Phase.CALLING else self.phase
+
+    def after_save(self, action: Callable[[], None]) -> None:
+        self._after_save.append(action)
+
+    @property
+    def has_unsaved_entries(self) -> bool:
+        return bool(self._step.entries)
+
+    @property
+    def has_open_chord(self) -> bool:
+        return bool(self.last_commit.joining) or any(child.joins for child in self._step.children)
+
+    # Committing it.
 
     async def save(
         self, then: Transition = Transition.STAY, reserve: Reserve | None = None, stalled: bool = False
     ) -> CommitResult:
-        step, self.step = self.step, Step()
-        after, self.after_save = self.after_save, []
-        step.then, step.reserve, step.stalled = then, reserve, stalled
+        step, self._step, self._step_size = self._step, Step(), 0
+        after, self._after_save = self._after_save, []
         if step.progress:
-            self.crashes = 0
-            self._end_isolation()
-        step.excused = self.crashes >= SUSPECT_AFTER and not (self._isolation and self._isolation.exposed)
-        self._steps += 1
-        store, number, self._asked = self.runner.store, self._steps, time.monotonic()
+            self.seat.clear_crashes()
+        step.then, step.reserve, step.stalled, step.excused = then, reserve, stalled, self.seat.excused
         try:
-            committed = store.commit(self.lease, number, step)
-            if step.settle:
-                self.runner.lines.money_freed(self.job.id)
-            if self.level.store and (step.entries or step.setup):
-                self.level.store.save(self.state)
-            verdict = await committed
-            while self.is_stale and then == Transition.STAY:  # sending a number again changes nothing
-                self._asked = time.monotonic()
-                verdict = await store.commit(self.lease, number, Step())
+            self.last_commit = result = await self._commit(step)
         except asyncio.CancelledError:  # the step is applied all the same
-            self.after_save[:0] = after
+            self._after_save[:0] = after
             raise
+        except LeaseLost:
+            raise self._lose(Released()) from None
         except Exception as error:
-            if not isinstance(error, LeaseLost):
-                await self._fail_unsaved(error)
-            self.abandon()
-            raise asyncio.CancelledError from None
-        self.verdict = verdict
+            if not self.host.cluster:
+                raise
+            log.error("A step of run %s could not be stored.", self.state.id, exc_info=error)
+            detail = f"A step could not be stored: {describe(error)}"
+            await self.cancel(CancelRequest(self.state.id, detail, RunStatus.FAILED, StopCause.ERROR))
+            raise self._lose(SaveFailed()) from None
         for action in after:
             action()
-        if verdict.halt:
-            self.interrupt(verdict.halt)
-        if verdict.hungry:
-            self.runner.on_hungry(self.job.id)
-        return verdict
+        if result.halt:
+            self.interrupt(result.halt)
+        if result.hungry and self.host.cluster:
+            self.host.cluster.on_wants_items(self.job.id)
+        return result
 
-    async def _fail_unsaved(self, error: Exception) -> None:
-        """What is in memory is now ahead of the store, so the run is ended by whoever claims it next."""
-        if not self.runner.distributed:
-            raise error
-        log.error("A step of run %s could not be stored.", self.state.id, exc_info=error)
-        await self.order(
-            CancelRequest(self.state.id, f"A step could not be stored: {describe(error)}", "failed", "error")
-        )
+    async def _commit(self, step: Step) -> CommitResult:
+        self._step_number += 1
+        store, number, self._asked_store_at = self.host.store, self._step_number, time.monotonic()
+        committed = store.commit(self.lease, number, step)
+        if step.settle:
+            self.host.lines.money_freed(self.job.id)
+        if self.scope.store and (step.entries or step.setup):
+            self.scope.store.save(self.state)
+        result = await committed
+        while self.is_stale and step.then == Transition.STAY:  # sending a number again changes nothing
+            self._asked_store_at = time.monotonic()
+            result = await store.commit(self.lease, number, Step())
+        return result
 
-    async def order(self, halt: CancelRequest) -> None:
-        """Halt this run or another, unless this one's lease has been lost."""
-        await self.runner.store.halt(halt, self.lease)
+    async def save_if_large(self) -> None:
+        """Many long results would together be more than one write may hold."""
+        if self._step_size > _LARGE_STEP:
+            await self.save()
 
-    def recent_halt(self) -> CancelRequest | None:
-        """An order on this run or above it that this process has just heard of."""
+    async def finish(self, ending: Ending) -> None:
+        stop = Stop(*ending, self.state.turn - self.state.turns_before, now(), self.host.name)
+        if ending.cause == StopCause.ANSWER and (output := self.state.output):
+            stop.output = f"{output.__module__}:{output.__qualname__}"
+        self.record(stop)
+        for observer in self.host.observers:
+            try:
+                observer.finishing(self.visit, self._step)
+            except Exception:
+                log.exception("%s failed as run %s ended.", type(observer).__name__, self.state.id)
+        await self.save(Transition.FINISH)
+        self.phase = Phase.FINISHED
+        self.report(lambda reporter: narrate(reporter, self.state, stop))
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether this process could have been frozen, and have lost the lease, since it last asked the store."""
+        cluster = self.host.cluster
+        return cluster is not None and time.monotonic() - self._asked_store_at > cluster.stale_after
+
+    async def cancel(self, request: CancelRequest) -> None:
+        """Store a request to end this run or another, unless this one's lease has been lost."""
+        await self.host.store.halt(request, self.lease)
+
+    # Working, and being interrupted.
+
+    async def work(self, steps: Coroutine[Any, Any, Ending]) -> Interruption:
+        """Run `steps` in a task that `interrupt` can cancel, and give the way out that they came to."""
+
+        async def contained() -> Ending:
+            with exits_contained():
+                return await steps
+
+        self._work = asyncio.create_task(contained())
+        way_out: Interruption
+        try:
+            way_out = Finished(await self._work)
+        except Interruption as raised:
+            way_out = raised
+        except (Exception, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():  # the event loop is shutting down
+                raise
+            way_out = self.interruption or Failed(error)
+        finally:
+            steps.close()  # in case it was cancelled before it began
+        self.settle(presume=self.phase is Phase.CALLING)
+        self.phase, self._work = Phase.LEAVING, None
+        return self._lost if isinstance(self._lost, Released) else way_out
+
+    @property
+    def interruption(self) -> Interruption | None:
+        """Why nothing new may start, if that is so."""
+        if self.host.recent_cancels and not self.cancel_request:
+            self.cancel_request = self.recent_cancel()
+        return self._lost or (Cancelled(self.cancel_request) if self.cancel_request else None)
+
+    def check(self) -> None:
+        if interruption := self.interruption:
+            raise interruption
+
+    @property
+    def is_held(self) -> bool:
+        return self._lost is None
+
+    def recent_cancel(self) -> CancelRequest | None:
+        """A request on this run or above it that this process has just heard of."""
         record = self.state.record
-        return next(filter(None, map(self.runner.recent_halts.get, (record.id, *record.lineage, record.job))), None)
+        return next(filter(None, map(self.host.recent_cancels.get, (record.id, *record.lineage, record.job))), None)
 
-    def interrupt(self, halt: CancelRequest) -> None:
-        self.halt = self.halt or halt
+    def interrupt(self, request: CancelRequest) -> None:
+        self.cancel_request = self.cancel_request or request
         self._cancel_work()
 
     def abandon(self) -> None:
-        self.abandoned = True
+        self._lose(self._lost or Abandoned())
+
+    def _lose(self, how: Released | Abandoned) -> Interruption:
+        self._lost = how
         self._cancel_work()
+        return how
 
     def _cancel_work(self) -> None:
-        work, self.work = self.work, None
+        work, self._work = self._work, None
         if work:
             work.cancel()
 
-    def check(self) -> None:
-        """Raise if nothing new may start."""
-        if self.runner.recent_halts:
-            self.halt = self.halt or self.recent_halt()
-        if self.halt or self.abandoned:
-            raise asyncio.CancelledError
-
-    def leave_if_draining(self) -> None:
-        if self.runner.draining and not self.resident:
-            raise Leave(Transition.RETURN)
+    # Its slot.
 
     async def take_slot(self) -> None:
-        if self.crashes >= SUSPECT_AFTER and not self._isolation and not self.halt:
-            return await self._isolate()
-        if self._slot is None:
-            self._slot = self.runner.slots.ask()
-        if not self._slot.done():
-            if self.verdict.small:
-                self.runner.slots.hurry(self._slot)
-            await asyncio.shield(self._slot)
-
-    async def _isolate(self) -> None:
-        self.give_up_slot()
-        self._isolation = isolation = Isolation(self.runner.quarantine, self.crashes)
-        for stage in (lambda: asyncio.shield(isolation.place), self.take_slot, isolation.clear_worker):
-            await stage()
-            if self._isolation is not isolation:  # another of its calls has begun to wait, and will come here in turn
-                return
-        isolation.exposed = True
-        await self.save()
-
-    def _end_isolation(self) -> None:
-        if isolation := self._isolation:
-            self._isolation = None
-            isolation.end()
-
-    def give_up_slot(self) -> None:
-        self._end_isolation()
-        if self._slot:
-            slot, self._slot = self._slot, None
-            self.runner.slots.give_back(slot)
+        if await self.seat.take(self.last_commit.small, harmless=bool(self.cancel_request)):
+            await self.save()  # from here on, a crash counts against it
 
     @contextlib.asynccontextmanager
     async def idle(self) -> AsyncIterator[None]:
         """Wait without a slot, so that whatever is waited for can have it."""
         self._idlers += 1
-        exposed = self._isolation and self._isolation.exposed
-        self.give_up_slot()
         try:
-            if exposed:
+            if self.seat.give_up():
                 await self.save()
             yield
         finally:
             self._idlers -= 1
         if not self._idlers:
             await self.take_slot()
-
-    @contextlib.contextmanager
-    def movable(self) -> Iterator[None]:
-        """While this lasts, a draining worker hands the run back at once."""
-        self.leave_if_draining()
-        self.between_steps = True
-        try:
-            yield
-        finally:
-            self.between_steps = False
-
-    async def park(self) -> None:
-        """Wait until a note is appended from outside. Unless the run is resident, it does so off the worker."""
-        if not self.resident:
-            raise Leave(Transition.PARK)
-        known = set(self.state.notes)
-        await self.save()
-        async with self.idle():
-            while (notes := (await self.runner.store.aload(self.state.id)).notes).keys() <= known:
-                await asyncio.sleep(0.25)
-        self.state.notes.update(notes)

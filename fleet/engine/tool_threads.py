@@ -12,8 +12,11 @@ import functools
 import os
 import threading
 from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
 
 THREADS_PER_TOOL = 48  # two workers stay under PostgreSQL's default of 100 connections
+leave_gate: ContextVar[Callable[[], None]] = ContextVar("fleet_leave_gate", default=lambda: None)
 
 
 class Gate:
@@ -21,11 +24,18 @@ class Gate:
         self._free, self._lock = size, threading.Lock()
         self._waiting: deque[asyncio.Future[None]] = deque()
 
-    async def enter(self) -> None:
+    async def enter(self) -> Callable[[], None]:
+        """Gives the function that leaves, which may be called again to no effect."""
+        inside = [self]
+
+        def leave_once() -> None:
+            while inside:
+                inside.pop().leave()
+
         with self._lock:
             if self._free:
                 self._free -= 1
-                return
+                return leave_once
             self._waiting.append(turn := asyncio.get_running_loop().create_future())
         try:
             await turn
@@ -33,6 +43,7 @@ class Gate:
             if not turn.cancelled():
                 self.leave()
             raise
+        return leave_once
 
     def leave(self) -> None:
         with self._lock:

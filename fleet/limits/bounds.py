@@ -1,4 +1,4 @@
-"""The most that a request can cost, known before it is sent."""
+"""The most that a request can cost, known before it is sent, and what it did cost."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import functools
 
 import orjson
 
+from fleet.core.history import Reply, now
 from fleet.core.messages import Setup
 from fleet.core.usage import Price
-from fleet.models import Model, Request
+from fleet.models import Completion, Model, Request
 from fleet.stores.base import Reserve
 
 HIDDEN_PROMPT_TOKENS = 1000  # what the provider adds for tools and structured output
@@ -27,6 +28,21 @@ NOMINAL_PRICE = Price(input=1, output=1)
 
 def budget_price(model: Model) -> Price | None:
     return model.price or (NOMINAL_PRICE if model.account else None)
+
+
+def reply_of(
+    model: Model, completion: Completion, started: int, worker: str, shrunk: bool, batch: bool = False
+) -> Reply:
+    """A completion with its cost. `shrunk` says that the request had fewer tokens than its due, for want of money."""
+    price, used, nanos = budget_price(model), completion.used, completion.cost
+    unpriced = nanos is None and model.price is None
+    if nanos is None:
+        nanos = price.of(used, written_for_an_hour=completion.written_for_an_hour, batch=batch) if price else 0
+    tally = used._replace(nanos=nanos, unpriced=int(unpriced), requests=1)
+    reason = CUT_BY_BUDGET if shrunk and completion.stop_reason == "max_tokens" else completion.stop_reason
+    return Reply(
+        completion.blocks, reason, model.source, tally, started, now(), worker, context_tokens=completion.context_tokens
+    )
 
 
 class Bound:

@@ -8,18 +8,21 @@ sees a few dozen small writes a second from a busy worker, however many calls it
 import asyncio
 import contextlib
 import logging
+import os
 import random
 import secrets
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import orjson
 
 from fleet.core.quota import Quota
 from fleet.limits.fairness import LEADER_HORIZON_SECONDS, Grant, Turns
 from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, OUTAGE_SECONDS, Amounts, QuotaState, Report, add, amounts
+from fleet.models.base import ErrorKind, Model, ModelError, client_for
+from fleet.stores.base import Tables
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +37,14 @@ FIRST_TRIES_REMEMBERED = 20
 TROUBLED_SHARE = 0.3  # of first tries that fail, above which the provider is to blame for any failure
 
 
-class Swapper(Protocol):
-    async def swap(
-        self, table: str, key: str, old: bytes | None, new: bytes | None
-    ) -> tuple[bool, bytes | None, float]: ...
+class Health(NamedTuple):
+    """How the provider has been answering."""
+
+    paced: bool  # False for a model with no provider behind it
+    open: bool
+    failing_for: float
+    replies: int  # that this process has had
+    troubled: bool  # calls fail so widely that one's failure says nothing about its request
 
 
 @dataclass(eq=False, slots=True)
@@ -52,7 +59,7 @@ class Ticket:
 
 
 class Governor:
-    def __init__(self, tables: Swapper, key: str, ceiling: Quota | None = None) -> None:
+    def __init__(self, tables: Tables, key: str, ceiling: Quota | None = None) -> None:
         self._tables = tables
         self._key = key
         self._ceiling = ceiling
@@ -70,7 +77,7 @@ class Governor:
         self._lost_in_a_row = 0
         self._resting: dict[str, tuple[float, float]] = {}  # by job: since when it loses replies, and its next try
         self._failed_share = 0.0
-        self.replies = 0  # that this process has had
+        self._replies = 0
         self.has_answered = False  # the address has been reached, by any worker
         self.last_error = ""
         self._news = asyncio.Event()
@@ -120,13 +127,21 @@ class Governor:
             ticket.charged = {}
             self._wake()
 
-    def replied(self, ticket: Ticket | None, headers: Mapping[str, str], input_tokens: int, output_tokens: int) -> None:
+    def replied(
+        self,
+        ticket: Ticket | None,
+        headers: Mapping[str, str],
+        input_tokens: int,
+        output_tokens: int,
+        first_try: bool = True,
+    ) -> None:
         """The call succeeded. `input_tokens` leaves out cache reads, as the provider's quota does."""
         report = self._report
         report.replies += 1
         report.read(headers)
         self._failing_since, self._lost_in_a_row = None, 0
-        self.replies += 1
+        self._replies += 1
+        self._failed_share -= first_try * self._failed_share / FIRST_TRIES_REMEMBERED
         if ticket:
             self.refund(ticket)
             add(report.corrections, amounts(input_tokens, output_tokens))
@@ -156,23 +171,33 @@ class Governor:
         self._report.failures += 1
         self._wake()
 
-    def lost_too_many(self) -> bool:
-        """Count a reply that was lost on its way, and say whether that is all that this process gets."""
-        self._lost_in_a_row += 1
-        return self._lost_in_a_row > MOST_LOST_IN_A_ROW
-
-    def rest(self, job_id: str) -> None:
-        """Each lost reply forfeits its worst case, so during an outage a job waits ever longer after one."""
-        since = self._resting.get(job_id, (_now(), 0))[0]
-        self._resting[job_id] = since, _now() + min(_now() - since, LONGEST_REST_SECONDS)
-
-    def count_first_try(self, failed: bool) -> None:
-        self._failed_share += (failed - self._failed_share) / FIRST_TRIES_REMEMBERED
+    def met(self, error: ModelError, ticket: Ticket | None, job_id: str, first_try: bool) -> None:
+        """The call failed in any way."""
+        self.has_answered |= not error.unreached
+        self.last_error = str(error)
+        if error.billed and self.in_outage:  # each lost reply forfeits its worst case, so the job waits ever longer
+            since = self._resting.get(job_id, (_now(), 0))[0]
+            self._resting[job_id] = since, _now() + min(_now() - since, LONGEST_REST_SECONDS)
+        if error.kind == ErrorKind.TRANSIENT and error.billed:
+            self._lost_in_a_row += 1
+            if self._lost_in_a_row > MOST_LOST_IN_A_ROW:  # from now on they go one by one
+                error.kind = ErrorKind.QUOTA
+        if error.kind == ErrorKind.QUOTA:
+            self.refused(ticket, error.headers, error.retry_after)
+        elif error.kind == ErrorKind.TRANSIENT:
+            self._failed_share += first_try * (1 - self._failed_share) / FIRST_TRIES_REMEMBERED
+            self.failed(ticket)
+        else:
+            self.refund(ticket)
 
     @property
-    def troubled(self) -> bool:
-        """Whether calls fail so widely that one's failure says nothing about its request."""
-        return self._failed_share > TROUBLED_SHARE or self.failing_for() >= OUTAGE_SECONDS
+    def in_outage(self) -> bool:
+        return self.failing_for() >= OUTAGE_SECONDS
+
+    @property
+    def health(self) -> Health:
+        troubled = self._failed_share > TROUBLED_SHARE or self.in_outage
+        return Health(True, self.open, self.failing_for(), self._replies, troubled)
 
     def failing_for(self) -> float:
         """Seconds for which calls have failed, on any worker, without one success."""
@@ -278,6 +303,25 @@ class Governor:
                 start.set_result(grant.start - offset)
             else:
                 self.refund(ticket)
+
+
+class _Unpaced(Governor):
+    """For a model with no provider behind it."""
+
+    open = True
+    health = Health(False, True, 0, 0, False)
+
+    def _wake(self) -> None:
+        pass
+
+
+async def governor_for(model: Model, tables: Tables) -> Governor:
+    key, kind = f"{model.account}/{model.source}", Governor if model.account else _Unpaced
+
+    def make() -> Governor:
+        return kind(tables, key, model.quota or Quota.parse(os.environ.get("FLEET_QUOTA", "")))
+
+    return await client_for((Governor, key, model.quota), make, Governor.close)
 
 
 def _now() -> float:

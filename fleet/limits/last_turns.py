@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from fleet.engine.run import Run
+from fleet.core.state import State
 
 FEWEST_TOKENS = 512
 FEWEST_RUNS = 10
@@ -24,17 +22,15 @@ def _seen(job_id: str, setup: str) -> tuple[Counter[int], Counter[int]]:
     return Counter(), Counter()
 
 
-def note_end(run: Run) -> None:
-    state = run.state
-    if state.measured[0] >= FEWEST_TOKENS and state.setup:
-        _seen(run.job.id, state.setup.digest)[0][state.turn] += 1
+def note_end(state: State) -> None:
+    if state.measured.tokens >= FEWEST_TOKENS and state.setup:
+        _seen(state.record.job, state.setup.digest)[0][state.turn] += 1
 
 
-def begin_turn(run: Run) -> bool:
+def begin_turn(state: State) -> bool:
     """Note that the run goes on, and say whether the turn that it now takes is probably its last."""
-    state = run.state
-    if state.measured[0] < FEWEST_TOKENS or not state.setup:
+    if state.measured.tokens < FEWEST_TOKENS or not state.setup:
         return False
-    ended, went_on = _seen(run.job.id, state.setup.digest)
+    ended, went_on = _seen(state.record.job, state.setup.digest)
     went_on[state.turn] += 1
     return ended[state.turn + 1] >= max(FEWEST_RUNS, ENDINGS_FOR_EACH_THAT_GOES_ON * went_on[state.turn + 1])

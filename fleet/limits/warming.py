@@ -11,12 +11,13 @@ import asyncio
 import contextlib
 import os.path
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from fleet.core import codec
 from fleet.core.records import digest
-from fleet.engine.run import Run
-from fleet.models import Request
+from fleet.event_loop import Tasks
+from fleet.models import Model, Request
 from fleet.stores.base import Tables
 
 TABLE = "warm"
@@ -39,12 +40,12 @@ def shared_prefix(prompts: Sequence[str]) -> int:
     return shared if is_useful else 0
 
 
-def cold_prefix(run: Run, request: Request) -> str | None:
+def cold_prefix(request: Request, model: Model) -> str | None:
     """A name for what this run's first request shares with its siblings', if it pays to warm that."""
-    record, model = run.state.record, run.agent.model
+    record = request.state.record
     if record.siblings < FEWEST_SIBLINGS or len(request.setup.packed) + record.shared_prefix < SHORTEST_CACHED:
         return None
-    if run.state.turn or not model.warms_cache(request):
+    if request.turn or not model.warms_cache(request):
         return None
     shared = request.prompt[: record.shared_prefix]
     prefix = digest(model.account, model.name, request.setup.digest, request.options, shared)
@@ -52,12 +53,13 @@ def cold_prefix(run: Run, request: Request) -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def in_turn(run: Run, prefix: str) -> AsyncIterator[bool]:
+async def in_turn(
+    prefix: str, tables: Tables, tasks: Tasks, waiting: Callable[[], AbstractAsyncContextManager[None]]
+) -> AsyncIterator[bool]:
     """Give True to the one run that should warm the prefix now, and False to the others once it has."""
-    here, tables = (asyncio.get_running_loop(), prefix), run.runner.tables
+    here = asyncio.get_running_loop(), prefix
     if done := _asking.get(here):
-        await run.save(stalled=True)
-        async with run.idle():
+        async with waiting():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LONGEST_WAIT_SECONDS):
                     await done.wait()
@@ -66,7 +68,7 @@ async def in_turn(run: Run, prefix: str) -> AsyncIterator[bool]:
     _asking[here] = done = asyncio.Event()
     try:
         if (first := await _claim(tables, prefix)) is None:
-            async with run.idle():
+            async with waiting():
                 while (first := await _claim(tables, prefix)) is None:
                     await asyncio.sleep(POLL_SECONDS)
         try:
@@ -74,7 +76,7 @@ async def in_turn(run: Run, prefix: str) -> AsyncIterator[bool]:
         finally:
             _remember(prefix)  # even after a failure, which would only be met again
             if first:
-                run.runner.spawn(_claim(tables, prefix, warmed=True))
+                tasks.spawn(_claim(tables, prefix, warmed=True))
     finally:
         del _asking[here]
         done.set()

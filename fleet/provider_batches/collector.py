@@ -9,15 +9,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from fleet.core.callbacks import exits_contained
 from fleet.core.errors import FleetError, describe
-from fleet.core.history import Note, Reply, now
-from fleet.core.records import new_id
-from fleet.engine.addresses import AgentScope, resolve
-from fleet.engine.model_call import priced, stop_reason_of
-from fleet.engine.runner import Runner
+from fleet.core.history import Note, now
+from fleet.core.records import Address, new_id
+from fleet.limits.bounds import reply_of
 from fleet.models import Completion, ModelError, model_named
 from fleet.models.base import BatchApi, ErrorKind, Model
 from fleet.provider_batches.economy import NOTE, cache_lifetime
@@ -33,19 +32,29 @@ CLOCK_SKEW_SECONDS = 300.0
 DELIVERIES_AT_ONCE = 200
 
 
-async def collect(runner: Runner, store: RedisStore) -> None:
+class Collecting(NamedTuple):
+    """What a worker gives `collect`."""
+
+    store: RedisStore
+    worker: str
+    queues: Collection[str]
+    model_at: Callable[[Address, str], Model]  # the model of the agent at an address, for a job
+    draining: Callable[[], bool]
+
+
+async def collect(host: Collecting) -> None:
     """Run for as long as the worker does."""
-    pools = Pools(store.link)
+    pools = Pools(host.store.link)
     tenders: dict[str, _Tender] = {}
-    while not runner.draining:
+    while not host.draining():
         try:
             # A tender that is busy now may change its pool while the store's answer is on its way.
             busy = {name for name, tender in tenders.items() if tender.task and not tender.task.done()}
-            mine = await pools.tended(runner.queues)
-            tenders = {pool.name: tenders.get(pool.name) or _Tender(runner, pools) for pool in mine}
+            mine = await pools.tended(host.queues)
+            tenders = {pool.name: tenders.get(pool.name) or _Tender(host, pools) for pool in mine}
             for pool in mine:
                 if pool.name not in busy:
-                    tenders[pool.name].task = runner.spawn(tenders[pool.name].tend(pool))
+                    tenders[pool.name].task = asyncio.create_task(tenders[pool.name].tend(pool))
         except Exception:
             log.exception("Economy batches could not be looked at. Trying again.")
         await asyncio.sleep(BUSY_TICK_SECONDS if tenders else IDLE_TICK_SECONDS)
@@ -75,9 +84,9 @@ class _Watch:
 
 
 class _Tender:
-    def __init__(self, runner: Runner, pools: Pools) -> None:
+    def __init__(self, host: Collecting, pools: Pools) -> None:
         self.task: asyncio.Task[None] | None = None
-        self._runner, self._pools = runner, pools
+        self._host, self._pools = host, pools
         self._model: Model
         self._watches: dict[str, _Watch] = {}
         self._failing_since: float | None = None
@@ -96,14 +105,12 @@ class _Tender:
             cause = str(error) if isinstance(error, FleetError) else describe(error)
             log.warning("An economy batch of job %s met an error. %s", pool.job_id, cause)
             if not passing or failing >= pool.route.patience:
-                await self._runner.store.pause(pool.job_id, cause)
+                await self._host.store.pause(pool.job_id, cause)
             asked = error.retry_after if isinstance(error, ModelError) else None
             await asyncio.sleep(min(asked or 0.5 + failing / 2, SLOWEST_POLL_SECONDS))
 
     def _find_api(self, pool: Pool) -> BatchApi:
-        with exits_contained():
-            model: Model = resolve(pool.route.address, AgentScope(), self._runner.app, pool.job_id).agent.model
-        self._model = model
+        self._model = model = self._host.model_at(pool.route.address, pool.job_id)
         if not model.batch_api:
             raise FleetError(f"The job has batches for {pool.route.model}, but its agent now uses {model.source}.")
         return model.batch_api
@@ -196,11 +203,10 @@ class _Tender:
         self, model: Model, pool: Pool, ttl: str | None, turn: Turn, outcome: Completion | ModelError
     ) -> None:
         if isinstance(outcome, Completion):
-            reason, tally = stop_reason_of(outcome, turn.shrunk), priced(model, outcome, batch=True)
-            reply = Reply(outcome.blocks, reason, model.source, tally, turn.asked, now(), self._runner.name)
+            reply = reply_of(model, outcome, turn.asked, self._host.worker, turn.shrunk, batch=True)
             return await self._pools.deliver(turn, Note(NOTE, ttl, now()), reply)
         if outcome.kind == ErrorKind.PERMANENT:
-            await self._runner.store.pause(pool.job_id, str(outcome))
+            await self._host.store.pause(pool.job_id, str(outcome))
         its_own = outcome.kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG) or (
             outcome.kind == ErrorKind.TRANSIENT and not pool.overdue
         )

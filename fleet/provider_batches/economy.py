@@ -6,21 +6,15 @@ batch API have nowhere to wait, so their turns stay live.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn, cast
+import itertools
 
 from fleet.core.history import Note, Reply, now
 from fleet.core.records import JobSpec, digest, new_id
-from fleet.core.usage import Tally
-from fleet.engine.run import Leave, Run
-from fleet.limits import admission
-from fleet.limits.bounds import Bound
-from fleet.models import ModelError, Request
-from fleet.models.base import BatchApi, ErrorKind, Model
-from fleet.stores.base import Transition
+from fleet.core.state import State
+from fleet.models import Model, ModelError, Request
+from fleet.models.base import ErrorKind
+from fleet.stores.base import Lease
 from fleet.stores.redis.pools import Pools, Route, Turn
-
-if TYPE_CHECKING:
-    from fleet.stores.redis.store import RedisStore
 
 NOTE = "batch"
 """WAITING while a turn is away. Then `[kind, message]` after an error, what `cache_lifetime` advised, or None."""
@@ -43,53 +37,47 @@ def _deadline(job: JobSpec) -> float | None:
     return None if job.economy_deadline is None else job.created / 1e6 + job.economy_deadline
 
 
-async def take_turn(run: Run, request: Request) -> None:
-    """Leave the worker until a batch has answered this turn. Return if the turn should be a live call instead."""
-    model, deadline = run.agent.model, _deadline(run.job)
-    match run.state.notes.get(NOTE):
-        case "waiting":  # something else woke it
-            raise Leave(Transition.PARK)
-        case [kind, message] if (
-            kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG) or _failures_in_a_row(run) >= MOST_ATTEMPTS
-        ):
-            run.note(NOTE, None)
-            raise ModelError(message)
-    if (api := model.batch_api) and not run.resident and (deadline is None or now() / 1e6 < deadline):
-        await _defer(run, model, api, request)
+class Economy:
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+
+    def is_waiting(self, state: State) -> bool:
+        return bool(state.notes.get(NOTE) == WAITING)
+
+    def prepare(self, request: Request, model: Model, job: JobSpec) -> bool:
+        """Whether this turn should go to a batch. Raises if the last try in one failed for good."""
+        advice, deadline = request.state.notes.get(NOTE), _deadline(job)
+        if failures := _failures_in_a_row(request.state):
+            kind, message = failures[0]
+            if kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG) or len(failures) >= MOST_ATTEMPTS:
+                raise ModelError(message, ErrorKind.TOO_LONG if kind == ErrorKind.TOO_LONG else ErrorKind.INVALID)
+        if not model.batch_api or (deadline is not None and now() / 1e6 >= deadline):
+            return False
+        has_entry = request.turn > TURNS_BEFORE_AN_HOUR
+        starts_one = request.turn == TURNS_BEFORE_AN_HOUR and not request.probably_last
+        request.cache_for = advice if advice == "5m" or (advice == "1h" and (has_entry or starts_one)) else None
+        return True
+
+    async def defer(
+        self, lease: Lease, job: JobSpec, model: Model, request: Request, shrunk: bool, patience: float
+    ) -> None:
+        """Leave the turn, for which the run holds money, with the store."""
+        assert model.batch_api
+        state, pool = request.state, digest(job.id, job.created, model.account, model.name, model.price)
+        route = Route(state.record.address, model.name, model.account or "", _deadline(job), patience)
+        turn = Turn(state.id, new_id(), now(), shrunk, _could_hit(state))
+        await self._pools.defer(lease, pool, route, turn, model.batch_api.encode(request), Note(NOTE, WAITING, now()))
 
 
-async def _defer(run: Run, model: Model, api: BatchApi, request: Request) -> NoReturn:
-    most, ttl = request.max_tokens, run.state.notes.get(NOTE)
-    has_entry = request.turn > TURNS_BEFORE_AN_HOUR
-    starts_one = request.turn == TURNS_BEFORE_AN_HOUR and not request.probably_last
-    pays = ttl == "5m" or (ttl == "1h" and (has_entry or starts_one))
-    request.cache_for = ttl if pays else None
-    bound = Bound(request, model, batch=True)
-    granted = await admission.reserve(run, reserve := bound.reserve(most))
-    run.check()
-    request.max_tokens = bound.tokens_within(granted, reserve, most)
-    job, record = run.job, run.state.record
-    await Pools(cast("RedisStore", run.runner.store).link).defer(
-        run.lease,
-        digest(job.id, job.created, model.account, model.name, model.price),
-        Route(record.address, model.name, model.account or "", _deadline(job), run.patience),
-        Turn(record.id, new_id(), now(), request.max_tokens < most, _could_hit(run)),
-        api.encode(request),
-        Note(NOTE, WAITING, now()),
-    )
-    raise Leave(Transition.PARK)
-
-
-def _could_hit(run: Run) -> bool:
+def _could_hit(state: State) -> bool:
     """A first turn may find what its siblings wrote, and a later one only what was cached for the turn before."""
-    before = next((Tally(*entry.tally) for entry in reversed(run.state.history) if isinstance(entry, Reply)), None)
+    before = next((entry.tally for entry in reversed(state.history) if isinstance(entry, Reply)), None)
     return before is None or before.prompt_tokens > before.input_tokens
 
 
-def _failures_in_a_row(run: Run) -> int:
-    failures = 0
-    for entry in reversed(run.state.history):
-        if not isinstance(entry, Note):
-            break
-        failures += entry.key == NOTE and isinstance(entry.value, list | tuple)
-    return failures
+def _failures_in_a_row(state: State) -> list[list[str]]:
+    """The latest first."""
+    notes = itertools.takewhile(lambda entry: isinstance(entry, Note), reversed(state.history))
+    return [
+        note.value for note in notes if isinstance(note, Note) and note.key == NOTE and isinstance(note.value, list)
+    ]

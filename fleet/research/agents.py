@@ -3,13 +3,12 @@
 from typing import Any, Literal
 
 from fleet.agent import Agent, agent_factory
-from fleet.core.context import current_judging
 from fleet.core.history import ToolResult
 from fleet.core.limits import Limits
 from fleet.core.messages import ToolCall
 from fleet.core.permissions import Allowed, Denied, Permission
-from fleet.core.state import State
 from fleet.core.tools import Tool, web_fetch, web_search
+from fleet.engine.caller import current_caller
 from fleet.research.answers.answer_tool import AnswerTool
 from fleet.research.answers.checker import checker
 from fleet.research.answers.fields import ANSWER, Field
@@ -71,8 +70,8 @@ class _TwoRounds(Permission):
     """The tree's limit on runs cannot do this, since researchers would use up what is meant for the checker."""
 
     def check(self, call: ToolCall, tool: Tool) -> Allowed | Denied:
-        if call.name == "researcher_batch":
-            state: State = current_judging.get().run.state
+        if call.name == "researcher_batch" and (caller := current_caller.get()):
+            state = caller.state
             started = (entry.call for entry in state.history if isinstance(entry, ToolResult) and entry.child_ids)
             rounds = [each for each in (*started, *state.pending) if each.name == call.name]
             if call in rounds[2:]:

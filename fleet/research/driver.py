@@ -20,9 +20,10 @@ from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.job import Job
 from fleet.cluster.client.submission import JobOptions
 from fleet.cluster.embedded.server import lock
-from fleet.core.errors import FleetError, JobPaused, NoWorker
+from fleet.core.errors import FleetError, NoWorker
 from fleet.core.limits import DEFAULT_BUDGET, Limits
 from fleet.core.records import digest
+from fleet.core.run_errors import JobPaused
 from fleet.research import collecting
 from fleet.research.edits import Edits, take_edits
 from fleet.research.forecast import Pilot, pilot_of

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from fleet.core.errors import FleetError
-from fleet.core.history import Entry, RunStatus, Stop
+from fleet.core.history import Entry, RunStatus, Stop, StopCause
 from fleet.core.messages import Setup
 from fleet.core.records import JobSpec
 from fleet.core.state import State, StateSource
@@ -39,8 +39,8 @@ class CancelRequest(NamedTuple):
 
     target: str
     detail: str
-    status: str = "cancelled"
-    cause: str = "cancel"
+    status: RunStatus = RunStatus.CANCELLED
+    cause: StopCause = StopCause.CANCEL
 
 
 class Reserve(NamedTuple):

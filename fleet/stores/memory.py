@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.core.errors import NotFound
-from fleet.core.history import Entry, RunStatus
+from fleet.core.history import Entry, RunStatus, StopCause
 from fleet.core.limits import in_flight_share
 from fleet.core.records import JobSpec
 from fleet.core.state import State
@@ -216,7 +216,7 @@ class MemoryStore(MemoryTables):
         """There is no other worker to wait for."""
         if if_untried:
             return False
-        await self.halt(CancelRequest(lease.run_id, reason, "failed", "error"), lease)
+        await self.halt(CancelRequest(lease.run_id, reason, RunStatus.FAILED, StopCause.ERROR), lease)
         await self.release(lease)
         return True
 

@@ -14,6 +14,7 @@ from opentelemetry import trace
 from fleet.core.records import JobSpec
 from fleet.core.state import State
 from fleet.event_loop import before_exit
+from fleet.observers import Observer, Visit
 from fleet.telemetry import collector, otlp, trace_settings
 from fleet.telemetry.collector import Export
 from fleet.telemetry.sender import MOST_WAITING, Sender
@@ -26,7 +27,7 @@ _EXIT_SECONDS = 30
 _locks: dict[int, threading.Lock] = {}  # by process id, since a fork may inherit one that is held
 
 
-class Spans:
+class Spans(Observer):
     """Hands spans to the program's own provider."""
 
     def __init__(self, tracer: Any) -> None:
@@ -45,9 +46,9 @@ class Spans:
     def of(self, state: State, job: JobSpec | None = None) -> list[Span]:
         return spans_of(state, job, self._content) if state.stop and is_sampled(state.record) else []
 
-    def export(self, state: State) -> None:
-        """Queue the spans of a run that has finished in this process."""
-        self._to_provider(self.of(state))
+    def left(self, visit: Visit) -> None:
+        if visit.finished:
+            self._to_provider(self.of(visit.state))
 
     def send(self, spans: list[Span]) -> Export:
         """Block until they have been sent."""
@@ -84,9 +85,9 @@ class _Direct(Spans):
         super().__init__(trace.get_tracer("fleet"))
         self._post = collector.connect()
 
-    def export(self, state: State) -> None:
-        if len(self._sender) < MOST_WAITING:
-            self._sender.add([self.of(state)])  # read now, since its owner may continue the State
+    def left(self, visit: Visit) -> None:
+        if visit.finished and len(self._sender) < MOST_WAITING:
+            self._sender.add([self.of(visit.state)])  # read now, since its owner may continue the State
 
     def send(self, spans: list[Span]) -> Export:
         for request in otlp.requests_for(spans, self._tracer.resource.attributes):

@@ -1,18 +1,19 @@
-"""`agent_tool`: a subagent that takes typed input, and is made afresh for every call."""
+"""Agents as tools: listed as they are, or through `agent_tool`, which takes typed input and makes one for each call."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fleet.core.errors import ToolError
-from fleet.core.functions import parse_arguments, schema_of
 from fleet.core.messages import Json
 from fleet.core.prompts import problem_with
 from fleet.core.results import as_text
-from fleet.core.tools import Assignment, Delegate
+from fleet.core.schemas import parse_arguments, schema_of
+from fleet.core.tools import Assignment, Delegate, ProviderTool, Tool
 from fleet.engine.definition import Definition, built
+from fleet.tools.function import FunctionTool
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -82,3 +83,58 @@ def agent_tool(
     `request` overrides fields of the agent's requests.
     """
     return TypedAgentTool(name, description, input, create_agent, prompt or as_text, request or {})
+
+
+class AgentTool(Delegate):
+    """An agent in another's `tools`."""
+
+    def __init__(self, agent: Definition) -> None:
+        if not agent.name or not agent.description:
+            raise ValueError(
+                f"An Agent used as a tool needs a {'description' if agent.name else 'name'}, since the model "
+                f"chooses tools by name and description. Give {agent!r} both name= and description=."
+            )
+        prompt = {"type": "string", "description": "The whole task. It sees nothing else of this conversation."}
+        schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
+        super().__init__(agent.name, agent.description, schema)
+        self._agent = agent
+
+    def assign(self, args: Json) -> Sequence[Assignment]:
+        prompt = args.get("prompt")
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise ToolError("Invalid arguments. prompt must be text that is not empty.")
+        return [Assignment(self.name, prompt, queue=self._agent.queue)]
+
+    def build(self, parent: Any, arguments: Any) -> Definition:
+        return self._agent
+
+    def known_agent(self) -> Definition:
+        return self._agent
+
+
+class ToolName(str):
+    """A tool's name that also stands for the tool, so that a factory can look it up or pass it on to `tools=`."""
+
+    tool: Tool
+
+
+def as_tool(given: Any) -> Tool:
+    if isinstance(given, Tool):
+        return given
+    if isinstance(given, ToolName):
+        return given.tool
+    if isinstance(given, Definition):
+        return AgentTool(given)
+    if callable(given):
+        return FunctionTool(given)
+    raise TypeError(f"{given!r} is not a tool. Pass a function, an Agent, or what tool() or agent_tool() returns.")
+
+
+def as_tools(given: Iterable[Any]) -> Iterator[Tool]:
+    for each in given:
+        if isinstance(each, dict):
+            yield ProviderTool(each)
+        elif isinstance(each, Iterable) and not isinstance(each, str):
+            yield from as_tools(each)
+        else:
+            yield as_tool(each)

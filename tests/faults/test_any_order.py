@@ -15,7 +15,9 @@ import pytest
 from fleet import Limits
 from fleet.cluster.celery.messages import message_for
 from fleet.engine.addresses import App
+from fleet.engine.host import Membership
 from fleet.engine.runner import Runner
+from fleet.engine.slots import Slots
 from fleet.stores.base import CancelRequest
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.store import RedisStore
@@ -49,7 +51,9 @@ class World:
     def new_runner(self):
         name = f"w{len(self.everyone)}"
         store = RedisStore(Link(self.rig.url, name), message_for, lease=600)
-        self.everyone.append(Runner(store, self.chance.choice([1, 3, 50]), app=App(app), name=name, queues=["fleet"]))
+        self.everyone.append(
+            Runner(store, Slots(self.chance.choice([1, 3, 50])), store, Membership(App(app), name, ["fleet"]))
+        )
         return self.everyone[-1]
 
     async def linger(self, label, *unused):
@@ -81,7 +85,7 @@ class World:
             run_id = chance.choice(self.messages)
             if chance.random() < 0.8:  # or else it is delivered again
                 self.messages.remove(run_id)
-            runner.spawn(runner.advance(run_id))
+            runner.tasks.spawn(runner.advance(run_id))
         elif self.calls and roll < 0.9:
             chance.choice(self.calls).set_result(None)
         else:  # signals come late, and in no order

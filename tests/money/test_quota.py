@@ -91,7 +91,7 @@ def test_retry_after_is_one_pause_for_every_worker_and_job_and_its_cause_is_show
 
 
 def test_a_run_in_a_process_says_once_why_it_waits(serve, caplog, monkeypatch):
-    monkeypatch.setattr("fleet.engine.model_turn.QUIET_SECONDS", 0)
+    monkeypatch.setattr("fleet.limits.retries.QUIET_SECONDS", 0)
     server = serve(lambda request: "ok" if request.attempt == 2 else Failure(529, "Overloaded"))
     assert team(url=server.url).run("a") == "ok"
     assert caplog.messages == [f"Waiting to try again. {MODEL} answered 529: Overloaded."]
@@ -103,7 +103,7 @@ def test_a_call_that_is_refused_again_and_again_backs_off_by_itself(serve, monke
         return 0
 
     waits = []
-    monkeypatch.setattr("fleet.engine.model_turn.random", SimpleNamespace(uniform=uniform))
+    monkeypatch.setattr("fleet.limits.retries.random", SimpleNamespace(uniform=uniform))
     monkeypatch.setattr("fleet.limits.quota.FIRST_COOL_DOWN_SECONDS", 0.001)
     server = serve(lambda request: "ok" if request.attempt == 5 else Failure(429))
     assert team(url=server.url).run("a") == "ok"
@@ -159,7 +159,7 @@ def test_a_cluster_waits_out_an_outage_with_few_requests_and_no_item_fails_of_it
 
 
 def test_no_item_fails_while_most_calls_do_but_one_that_fails_alone_is_given_up(serve, monkeypatch):
-    monkeypatch.setattr("fleet.engine.model_turn.LONGEST_BACK_OFF_SECONDS", 0.01)
+    monkeypatch.setattr("fleet.limits.retries.LONGEST_BACK_OFF_SECONDS", 0.01)
 
     def script(request):
         leaf = request.prompt.startswith("r.") and not request.turn
@@ -200,7 +200,7 @@ def test_a_hosted_model_without_a_price_is_capped_in_tokens(serve):
 def test_a_key_that_expires_pauses_the_job_until_it_is_resumed(cluster, serve):
     server = serve(say_it, key_expires_after=50)
     job = cluster.map(team(url=server.url), names(400), window=20)
-    with pytest.raises(JobPaused, match=r"401.*ANTHROPIC_API_KEY"):
+    with pytest.raises(JobPaused, match=r"401.*Check its api_key"):
         outputs(job)
     assert server.refused[401] <= 20
     server.options.key_expires_after = None

@@ -26,8 +26,14 @@ def test_what_a_newer_release_added_is_never_dropped_in_silence():
 def test_fields_with_their_default_are_left_out_so_that_an_older_release_reads_the_rest():
     assert codec.unpack(codec.pack_entries([InputMessage("user", "hello", 1)])) == [["message", "user", "hello", 1]]
     assert codec.unpack(codec.pack_record(Record("run", "job"))) == [1, ["run", "job"]]
-    job = JobSpec("job", "lead", limits=Limits(budget=2))
-    assert codec.unpack(codec.pack_job(job))[1] == {"id": "job", "name": "lead", "limits": {"budget": 2}, "meta": {}}
+    job = JobSpec("job", "lead", [], Limits(budget=2))
+    assert codec.unpack(codec.pack_job(job))[1] == {
+        "id": "job",
+        "name": "lead",
+        "address": [],
+        "limits": {"budget": 2},
+        "meta": {},
+    }
     assert codec.unpack_job(codec.pack_job(job)) == job
 
 

@@ -13,8 +13,8 @@ from celery import states
 from celery.backends.base import BaseBackend
 from celery.exceptions import TaskRevokedError
 
-from fleet.core.errors import RunFailed
 from fleet.core.history import RunStatus
+from fleet.core.run_errors import RunFailed
 from fleet.event_loop import wait_for
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.reader import RunReader

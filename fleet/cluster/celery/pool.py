@@ -21,7 +21,7 @@ from celery.app.task import Context
 from celery.concurrency.base import BasePool
 from celery.worker import state as worker_state
 
-from fleet.core.errors import RunFailed
+from fleet.core.run_errors import RunFailed
 from fleet.core.state import State
 from fleet.engine.run import Run
 from fleet.engine.runner import Runner
@@ -122,7 +122,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
     def _start_all(self) -> None:
         self._sent_at = None
         while self._inbox:
-            self.runner.spawn(self._execute(self._inbox.popleft()))
+            self.runner.tasks.spawn(self._execute(self._inbox.popleft()))
 
     async def _execute(self, request: Any) -> None:
         claimed: list[Run] = []
@@ -130,7 +130,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         def on_claim(run: Run) -> None:
             claimed.append(run)
             _signal(signals.task_prerun, request, task_id=request.id, task=request.task, args=(), kwargs={})
-            if not run.halt:
+            if not run.cancel_request:
                 self._event(request, "task-started")
 
         self._started += 1  # `advance` asks for its slot before it first waits
@@ -138,7 +138,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
             await self.runner.advance(request.id, on_claim=on_claim)
         except Exception:
             log.exception("Run %s could not be advanced. It will be put back in its queue.", request.id)
-        if claimed and claimed[0].finished:
+        if claimed and claimed[0].visit.finished:
             outcome, result = self._report_end(request, claimed[0].state)
         else:  # like a task that Celery replaces, a waiting run stays "started" until its last part ends
             outcome, result = states.IGNORED, None

@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fleet.core.records import AddressStep, Via
 from fleet.engine.addresses import App, another_agent, is_same, unknown_agent
 from fleet.engine.definition import Definition
 from fleet.stores.redis.workers import WorkerInfo
@@ -44,22 +45,22 @@ def _is_served(sighting: _Sighting, worker: WorkerInfo) -> bool:
     return theirs is not None and is_same([sighting.app], sighting.fingerprint, worker.app, theirs)
 
 
-def root_step(agent: Definition | str, workers: Sequence[WorkerInfo]) -> list[Any]:
+def root_step(agent: Definition | str, workers: Sequence[WorkerInfo]) -> AddressStep:
     """Live workers are asked too, so that a mistake is found now. With none, they find it when they start."""
     served = {name for worker in workers for name in worker.agents}
     if isinstance(agent, str) or agent.made_by:
         name, arguments = (agent, None) if isinstance(agent, str) else agent.made_by or ("", None)
         if name in served or not workers:
-            return ["app", [name], arguments]
+            return AddressStep(Via.APP, [name], arguments)
     else:
         name = agent.name or ""
         sightings = [*_sightings(agent), *[_Sighting("", [name], agent.fingerprint)] * bool(name)]
         for sighting in sightings:
             if not workers:
                 modules = [other.app for other in sightings if other.path == sighting.path]
-                return ["app", sighting.path, [modules, sighting.fingerprint]]
+                return AddressStep(Via.APP, sighting.path, [modules, sighting.fingerprint])
             if any(_is_served(sighting, worker) for worker in workers):
-                return ["app", sighting.path, None]
+                return AddressStep(Via.APP, sighting.path, None)
         if name in served or not name:
             raise another_agent(repr(agent))
     raise unknown_agent(name, ", ".join(sorted({worker.app for worker in workers})), sorted(served))

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 from fleet.cluster.client.base import Client
 from fleet.cluster.client.waiting import until
 from fleet.core import codec
-from fleet.core.errors import FleetError, JobPaused, NotFound, RunCancelled
+from fleet.core.endings import shortfall
+from fleet.core.errors import FleetError, NotFound
 from fleet.core.history import RunStatus
 from fleet.core.limits import cap
 from fleet.core.messages import Message
-from fleet.core.reporting import Reporter, error_of
+from fleet.core.reporting import Reporter
+from fleet.core.run_errors import JobPaused, RunCancelled, error_of
 from fleet.core.state import State
-from fleet.core.stopped import shortfall
 from fleet.event_loop import anywhere, blocking, on_loop, wait_for
 from fleet.stores.files import FileStore
 from fleet.stores.redis.reader import StoredRun

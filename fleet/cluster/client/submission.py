@@ -73,10 +73,10 @@ async def job_spec(
     workers = [worker for worker in await cluster.aworkers() if own_queue in (None, *worker.queues)]
     step = root_step(agent, workers)
     # Each app of an embedded cluster has a queue of its own.
-    homes = [q for worker in workers if step[1][0] in worker.agents for q in worker.queues if q.startswith("fleet.")]
+    homes = [q for worker in workers if step.name[0] in worker.agents for q in worker.queues if q.startswith("fleet.")]
     shared = any(DEFAULT_QUEUE in worker.queues for worker in workers)
     home = own_queue or (homes[0] if homes and not shared else DEFAULT_QUEUE)
-    job = JobSpec(checked_id(options["id"]) if "id" in options else new_id(), step[1][-1], [step], limits or Limits())
+    job = JobSpec(checked_id(options["id"]) if "id" in options else new_id(), step.name[-1], [step], limits or Limits())
     job.batch, job.created, job.home, job.queue, job.app = batch, now(), home, home, app
     job.trace_id, job.parent_span_id, job.sampled = trace
     job.priority = int(min(max(options.get("priority", 0), -_LARGEST), _LARGEST))

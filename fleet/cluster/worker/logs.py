@@ -11,7 +11,7 @@ from opentelemetry import trace
 
 from fleet.core.context import current_call
 from fleet.core.text import plain
-from fleet.engine.run import Run
+from fleet.observers import Observer, Visit
 from fleet.telemetry.redaction import redact
 from fleet.telemetry.tracing import current_run, run_span_id
 
@@ -59,15 +59,12 @@ def configure(*, json: bool, level: str = "info") -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
-class Endings:
+class Endings(Observer):
     """An observer that logs each failure and each root's end. Other ends are for the debug level."""
 
-    def finishing(self, run: Run) -> None:
-        pass
-
-    def left(self, run: Run) -> None:
-        state = run.state
-        if not (run.finished and state.stop):
+    def left(self, visit: Visit) -> None:
+        state = visit.state
+        if not (visit.finished and state.stop):
             return
         if state.status in ("failed", "timeout"):
             log.warning("%s ended as %s: %.1000s", state.name, state.status, state.error, exc_info=state.exception)

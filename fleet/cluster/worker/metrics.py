@@ -15,8 +15,8 @@ from fleet.cluster.worker.worker import Worker
 from fleet.core.errors import FleetError
 from fleet.core.history import Charge, Reply, ToolResult
 from fleet.core.usage import NANOS_PER_DOLLAR, Tally
-from fleet.engine.run import Run
 from fleet.event_loop import wait_for
+from fleet.observers import Observer, Visit
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.jobs import Jobs
 from fleet.stores.redis.snapshots import JobStatus, Progress
@@ -28,7 +28,7 @@ _REDIS_SECONDS = 3
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
 
 
-class Metrics(Collector):
+class Metrics(Collector, Observer):
     """An observer of runs. It counts a run's steps when the run leaves the worker."""
 
     def __init__(self, worker: Worker, loop_lag: Callable[[], float]) -> None:
@@ -58,21 +58,18 @@ class Metrics(Collector):
     def text(self) -> bytes:
         return generate_latest(self._registry)
 
-    def finishing(self, run: Run) -> None:
-        pass
-
-    def left(self, run: Run) -> None:
-        state = run.state
-        for entry in state.history[run.inherited :]:
+    def left(self, visit: Visit) -> None:
+        state = visit.state
+        for entry in state.history[visit.inherited :]:
             if isinstance(entry, Reply | Charge):
                 self._count_usage(entry)
             elif isinstance(entry, ToolResult):
                 self._tools.labels(self._bounded(entry.call.name)).observe((entry.at - entry.started) / 1e6)
         for wait in waits_of(state):
             # A decision is appended while the run is off every worker, so it is counted at the run's end.
-            if run.finished if wait.reason == "approval" else wait.ended_by >= run.inherited:
+            if visit.finished if wait.reason == "approval" else wait.ended_by >= visit.inherited:
                 self._waits.labels(wait.reason).observe(wait.seconds)
-        if run.finished and state.stop:
+        if visit.finished and state.stop:
             agent = self._bounded(state.name)
             self._finished.labels(agent, str(state.stop.status)).inc()
             self._runs.labels(agent).observe(max(state.stop.at - state.record.created, 0) / 1e6)

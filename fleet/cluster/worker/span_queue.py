@@ -11,8 +11,9 @@ from collections.abc import Iterable
 
 from fleet.core.records import JobSpec
 from fleet.core.state import State
-from fleet.engine.run import Run
 from fleet.event_loop import wait_for
+from fleet.observers import Observer, Visit
+from fleet.stores.base import Step
 from fleet.stores.redis.snapshots import Progress
 from fleet.stores.redis.store import RedisStore
 from fleet.telemetry.collector import Export
@@ -27,7 +28,7 @@ Unexported = tuple[State, JobSpec] | str
 _STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are read again
 
 
-class SpanQueue:
+class SpanQueue(Observer):
     def __init__(self, spans: Spans, store: RedisStore, loop: asyncio.AbstractEventLoop) -> None:
         self._spans, self._store, self._loop = spans, store, loop
         self._sender = Sender[Unexported](self._export, lambda batch: wait_for(self._acknowledge(batch), loop))
@@ -38,19 +39,19 @@ class SpanQueue:
         """Runs whose spans were given up."""
         return self._sender.dropped
 
-    def finishing(self, run: Run) -> None:
-        run.step.traced = len(self._sender) < MOST_WAITING
-        if not run.step.traced:
+    def finishing(self, visit: Visit, step: Step) -> None:
+        step.traced = len(self._sender) < MOST_WAITING
+        if not step.traced:
             self._sender.dropped += 1
-            self._untraced.add(run.lease.token)
+            self._untraced.add(visit.lease.token)
 
-    def left(self, run: Run) -> None:
-        if run.lease.token in self._untraced:
-            self._untraced.remove(run.lease.token)
-        elif run.finished:
-            self._sender.add([(run.state, run.job) if len(self._sender) < _STATES_IN_MEMORY else run.state.id])
-            if run.verdict.job_ended and run.job.batch:
-                self._sender.add([run.job.id])
+    def left(self, visit: Visit) -> None:
+        if visit.lease.token in self._untraced:
+            self._untraced.remove(visit.lease.token)
+        elif visit.finished:
+            self._sender.add([(visit.state, visit.job) if len(self._sender) < _STATES_IN_MEMORY else visit.state.id])
+            if visit.job_ended and visit.job.batch:
+                self._sender.add([visit.job.id])
 
     def adopt(self, ids: Iterable[str]) -> None:
         self._sender.add(ids)

@@ -25,19 +25,27 @@ from fleet.cluster.intake import admit_items
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.span_queue import SpanQueue
-from fleet.core.context import worker_process
+from fleet.core.callbacks import exits_contained
 from fleet.core.errors import FleetError
-from fleet.core.records import DEFAULT_QUEUE, new_id
-from fleet.engine.addresses import App
+from fleet.core.records import DEFAULT_QUEUE, Address, new_id
+from fleet.engine.addresses import AgentScope, App, resolve
+from fleet.engine.caller import worker_process
 from fleet.engine.finalize import overdue
 from fleet.engine.gc_tuning import collect_seldom
+from fleet.engine.host import Membership
+from fleet.engine.run import Phase
 from fleet.engine.runner import Runner
-from fleet.event_loop import on_loop, share_celery_app, wait_for
+from fleet.engine.slots import Slots
+from fleet.event_loop import Tasks, on_loop, share_celery_app, wait_for
 from fleet.forks import handle_signal
-from fleet.notifications.outbox import Deliveries
-from fleet.provider_batches.collector import collect
+from fleet.models import Model
+from fleet.notifications.outbox import Outbox
+from fleet.observers import Observer
+from fleet.provider_batches.collector import Collecting, collect
+from fleet.provider_batches.economy import Economy
 from fleet.stores.base import CancelRequest
 from fleet.stores.redis.connection import Link
+from fleet.stores.redis.pools import Pools
 from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
 from fleet.stores.redis.workers import Sweep, WorkerInfo
 from fleet.telemetry.span_export import Spans
@@ -68,16 +76,15 @@ class Worker:
         self.ready = False
         self.loop = vital.start_loop("fleet-runs")
         self.store = RedisStore(Link(url, self.id), message_for, self.lease)
-        self.runner = Runner(self.store, concurrency, app=app, name=self.name, queues=self.queues)
-        self.runner.on_hungry = self.feed
-        self.runner.stale_after = self.lease / 2
         # Whatever must go on while a tool blocks the runs' loop uses these two.
         self.heartbeat_loop = vital.start_loop("fleet-heartbeat")
         self.heartbeat_store = store = RedisStore(Link(url, self.id), message_for, self.lease)
         store.link.on_master = leave_old_master
         self.spans = SpanQueue(spans, store, self.heartbeat_loop) if (spans := Spans.if_wanted()) else None
-        self.deliveries = Deliveries(self.runner, self.lease)
-        self.runner.observers += filter(None, [self.spans, self.deliveries])
+        self.outbox = Outbox(self.store, tasks := Tasks(), self.queues, self.lease)
+        membership = Membership(app, self.name, self.queues, self.lease / 2, self.feed, Economy(Pools(self.store.link)))
+        observers: list[Observer] = [self.outbox, *filter(None, [self.spans])]
+        self.runner = Runner(self.store, Slots(concurrency), self.store, membership, observers, tasks)
         self._feeding: set[str] = set()
         self._told_to_stop = asyncio.Event()
         self._drained = vital.start_task("the drain", self._drain(), self.loop)
@@ -121,8 +128,9 @@ class Worker:
         vital.start_task(
             "the heartbeat", self.heartbeat.keep_beating(lambda: self.soon(self.audit)), self.heartbeat_loop
         )
-        vital.start_task("the collection of provider batches", collect(self.runner, self.store), self.loop)
-        vital.start_task("the delivery of notifications", self.deliveries.serve(), self.loop)
+        collecting = Collecting(self.store, self.name, self.queues, self._model_at, lambda: self.runner.draining)
+        vital.start_task("the collection of provider batches", collect(collecting), self.loop)
+        vital.start_task("the delivery of notifications", self.outbox.serve(), self.loop)
         gc.freeze()  # what is loaded by now stays, so collections need not walk it again
         collect_seldom(self)
         self.ready = True
@@ -153,12 +161,19 @@ class Worker:
 
     def soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Do this on the runs' loop, from any thread."""
-        self.loop.call_soon_threadsafe(lambda: self.runner.spawn(work()))
+        self.loop.call_soon_threadsafe(lambda: self.runner.tasks.spawn(work()))
+
+    def _model_at(self, address: Address, job_id: str) -> Model:
+        with exits_contained():
+            model: Model = resolve(address, AgentScope(), self.app, job_id).agent.model
+        return model
 
     def feed(self, job_id: str) -> None:
         if job_id not in self._feeding:
             self._feeding.add(job_id)
-            self.runner.spawn(admit_items(self.store, job_id)).add_done_callback(lambda _: self._feeding.remove(job_id))
+            self.runner.tasks.spawn(admit_items(self.store, job_id)).add_done_callback(
+                lambda _: self._feeding.remove(job_id)
+            )
 
     async def audit(self) -> None:
         """Make what Redis says this worker holds agree with what it does hold. They differ if Redis loses writes."""
@@ -179,15 +194,15 @@ class Worker:
     async def _drain(self) -> None:
         await self._told_to_stop.wait()
         runner = self.runner
-        runner.draining, began = True, time.monotonic()
+        runner.draining, self.outbox.closing, began = True, True, time.monotonic()
         log.info("Draining: %d runs have %g s to finish their steps.", len(runner.held), self.grace)
         consumer.announce_shutdown(self.name)
         deadline = math.inf  # for the runs that were cut off to be handed back
-        while runner.leases and time.monotonic() < deadline:
+        while (runner.leases or self.outbox.busy) and time.monotonic() < deadline:
             if time.monotonic() - began >= self.grace:
                 deadline = min(deadline, time.monotonic() + 3)
             for run in list(runner.held.values()):
-                if (run.between_steps and not run.resident) or deadline < math.inf:
+                if run.phase is Phase.WAITING or deadline < math.inf:
                     run.abandon()
             await asyncio.sleep(0.02)
         if self.spans:

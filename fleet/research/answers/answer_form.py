@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from fleet.core.errors import ToolError
-from fleet.core.functions import problems_in
 from fleet.core.messages import Json
+from fleet.core.schemas import problems_in
 from fleet.core.text import one_line
 from fleet.research.answers.fields import Field
 

@@ -8,12 +8,12 @@ import orjson
 import pydantic
 
 from fleet.agent import Agent
+from fleet.core.endings import shortfall
 from fleet.core.errors import ToolError
 from fleet.core.history import RunStatus
 from fleet.core.limits import Limits
 from fleet.core.messages import Json, Message
 from fleet.core.state import State
-from fleet.core.stopped import shortfall
 from fleet.research.answers.citations import sentences_of
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.answers.outcome import Status, Value

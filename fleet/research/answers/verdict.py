@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fleet.core.endings import shortfall
 from fleet.core.history import Charge, Reply, RunStatus
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.stopped import shortfall
 from fleet.core.usage import Spend, Usage, add_to
 from fleet.research.answers import checker, evidence
 from fleet.research.answers.answer_form import schema_keys

@@ -7,11 +7,11 @@ import orjson
 
 from fleet.core.context import ToolContext
 from fleet.core.errors import ToolError
-from fleet.core.functions import tool
 from fleet.core.tools import Tool
 from fleet.research.documents.text import suggestion
 from fleet.research.search.access import CorpusAccess
 from fleet.research.search.corpus import Corpus, Hit
+from fleet.tools.function import tool
 
 MAX_TURNS = 12
 HITS_PER_PAGE = 5

@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.core import codec
 from fleet.core.errors import NotFound
-from fleet.core.history import Entry, Stop, now
+from fleet.core.history import Entry, RunStatus, Stop, StopCause, now
 from fleet.core.messages import Json
 from fleet.stores.base import (
     CancelRequest,
@@ -86,7 +86,7 @@ class RedisStore(RunReader):
             own = halt if halt.target == lease.run_id else CancelRequest(lease.run_id, halt.detail)
             stop = Stop(own.status, own.cause, detail=own.detail, at=now())
         except Damaged as error:  # no worker could do better, and its parent waits
-            stop = Stop("failed", "error", detail=str(error), at=now())
+            stop = Stop(RunStatus.FAILED, StopCause.ERROR, detail=str(error), at=now())
         await self.commit(lease, 1, Step([stop], then=Transition.FINISH))
         return None
 

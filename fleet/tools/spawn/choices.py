@@ -8,13 +8,13 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fleet.agent import Agent
 from fleet.core.errors import FleetError, ToolError
 from fleet.core.messages import Json
 from fleet.core.permissions import MODES, checked_mode, narrowest
 from fleet.core.results import READ_RESULT
-from fleet.engine.definition import INHERIT, Definition, ToolName, built
+from fleet.engine.definition import INHERIT, Definition, built
 from fleet.models import Model
+from fleet.tools.subagent import ToolName
 
 DEFAULT_NAME = "subagent"
 
@@ -85,7 +85,7 @@ class Choices:
         elif parent:
             agent, changes = parent, {**changes, "reporter": INHERIT, "human": INHERIT}
         elif model:
-            agent = Agent(model)
+            agent = Definition(model)
         else:
             raise FleetError("There is no agent to copy outside a run. Give agent_factory, default_model or model")
         if tools is not None:

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING, Any
 
-from fleet import event_loop as loop
-from fleet.agent import enclosing_call
+from fleet import event_loop
 from fleet.core.context import ToolContext
-from fleet.core.errors import JobPaused, NotFound
-from fleet.core.functions import FunctionTool
+from fleet.core.errors import NotFound
 from fleet.core.history import BACKGROUND
 from fleet.core.messages import Json
-from fleet.core.state import State
 from fleet.core.tools import DirectTool, Result
-from fleet.engine import background
+from fleet.engine.caller import Caller, enclosing
+from fleet.tools.function import FunctionTool
 from fleet.tools.spawn import shapes
-
-if TYPE_CHECKING:
-    from fleet.engine.run import Run
-    from fleet.engine.tool_call import Call
 
 
 def _signature(job_id: str, wait: bool = False) -> None:
@@ -43,40 +36,24 @@ class SubagentResult(DirectTool):
         job_id, wait = self._arguments.parse(args).values()
         # A model may ask only for what its own run started: other ids may belong to other people.
         is_own = BACKGROUND + job_id in context.state.notes
-        shape = await _collect(job_id, wait, enclosing_call()) if is_own else shapes.unknown(job_id)
+        shape = await _collect(job_id, wait, enclosing()) if is_own else shapes.unknown(job_id)
         return shapes.for_model(shape, failed=not shape["success"])
 
     def __call__(self, job_id: str, wait: bool = False) -> Json:
-        call = enclosing_call()
-        return loop.wait_for(_collect(job_id, wait, call), call.loop if call else None)
+        caller = enclosing()
+        return event_loop.wait_for(_collect(job_id, wait, caller), caller.loop if caller else None)
 
     async def acall(self, job_id: str, wait: bool = False) -> Json:
-        call = enclosing_call()
-        return await loop.on_loop(_collect(job_id, wait, call), call.loop if call else None)
+        caller = enclosing()
+        return await event_loop.on_loop(_collect(job_id, wait, caller), caller.loop if caller else None)
 
 
-async def _collect(job_id: str, wait: bool, call: Call | None) -> Json:
-    run = call.run if call else None
-    if ending := background.ending_of(job_id):
-        if wait and not ending.done():
-            idle: Any = run.idle() if run else contextlib.nullcontext()
-            async with idle:
-                await asyncio.wrap_future(ending)
-        if run and ending.done() and (ours := (await run.runner.store.standings([job_id]))[0]) and not ours.stop:
-            raise JobPaused("")  # it goes on when the job does, and so does this call
-        return shapes.standing(job_id, ending.result() if ending.done() else None)
-    if run and BACKGROUND + job_id in run.state.notes:
+async def _collect(job_id: str, wait: bool, caller: Caller | None) -> Json:
+    from fleet.engine import background  # it brings the engine, which defining agents can do without
+
+    if caller:
         with contextlib.suppress(NotFound):
-            return shapes.standing(job_id, await _stored(run, job_id, wait))
+            return shapes.progress(job_id, await caller.background_state(job_id, wait))
+    elif ending := background.ending_of(job_id):
+        return shapes.progress(job_id, await asyncio.wrap_future(ending) if wait or ending.done() else None)
     return shapes.unknown(job_id)
-
-
-async def _stored(run: Run, job_id: str, wait: bool) -> State:
-    from fleet.engine.wait_children import join  # the runner is loaded by now, but need not be to define agents
-
-    if wait and run.runner.distributed:
-        await join(run, [([job_id], None)])
-    while (child := await run.state.achild(job_id)).stop is None and wait:  # a cluster has it, and this run left there
-        async with run.idle():
-            await asyncio.sleep(0.25)
-    return child

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from fleet.core.endings import shortfall
 from fleet.core.history import Stop
 from fleet.core.messages import Json
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.stopped import shortfall
 from fleet.core.tools import Result
 
 
@@ -32,11 +32,11 @@ def handle(choice: Json, task: str, job_id: str) -> Json:
     return {"success": True, "job_id": job_id, "status": "running", **_asked(choice, task)}
 
 
-def standing(job_id: str, state: State | None) -> Json:
+def progress(job_id: str, state: State | None) -> Json:
     """Of a background run. `state` may be None while it runs."""
     if state is None or state.stop is None:
         return {"success": True, "job_id": job_id, "status": "running"}
-    choice = state.record.address[-1][2]
+    choice = state.record.address[-1].arguments
     result = outcome(choice, state.messages[0].text[: choice["task_length"]], state.stop, state.answer)
     if state.error is not None:
         return {"success": False, "job_id": job_id, "status": "failed", "error": result["error"]}

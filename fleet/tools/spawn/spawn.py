@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fleet import event_loop as loop
-from fleet.agent import advance, enclosing_call
-from fleet.core.errors import FatalToolError, JobPaused, RunCancelled, ToolError, describe
-from fleet.core.functions import FunctionTool
+from fleet import event_loop
+from fleet.core.errors import FatalToolError, ToolError, describe
+from fleet.core.history import RunStatus, StopCause
 from fleet.core.limits import Limits
 from fleet.core.messages import Json
 from fleet.core.permissions import MODES
 from fleet.core.prompts import as_state, problem_with
+from fleet.core.run_errors import RunCancelled
 from fleet.core.tools import Assignment, ChildResult, Delegate, Result
+from fleet.engine.caller import Caller, enclosing
 from fleet.engine.definition import Definition
+from fleet.engine.start import advance
 from fleet.models import Model
 from fleet.notifications.registry import check_target, checked_origin
+from fleet.tools.function import FunctionTool
 from fleet.tools.spawn import shapes
 from fleet.tools.spawn.choices import Choices
-
-if TYPE_CHECKING:
-    from fleet.engine.tool_call import Call
 
 _ORIGIN_FIELDS = ("platform", "chat_id", "thread_id", "session_id")  # only code may pass these
 
@@ -92,34 +92,34 @@ class SpawnSubagent(Delegate):
         if background or stop is None:
             return shapes.for_model(shapes.handle(choice, args["task"], run_id), failed=False)
         shape = shapes.outcome(choice, args["task"], stop, stop.answer)
-        return shapes.for_model(shape, failed=stop.status not in ("done", "stopped"))
+        return shapes.for_model(shape, failed=stop.status not in (RunStatus.DONE, RunStatus.STOPPED))
 
     def __call__(self, task: str, **options: Any) -> Json:
         """Inside a tool it starts a subagent of that call, and anywhere else a job in this process."""
-        call = enclosing_call()
-        return loop.wait_for(self._spawn({"task": task, **options}, call), call.loop if call else None)
+        caller = enclosing()
+        return event_loop.wait_for(self._spawn({"task": task, **options}, caller), caller.loop if caller else None)
 
     async def acall(self, task: str, **options: Any) -> Json:
-        call = enclosing_call()
-        return await loop.on_loop(self._spawn({"task": task, **options}, call), call.loop if call else None)
+        caller = enclosing()
+        return await event_loop.on_loop(self._spawn({"task": task, **options}, caller), caller.loop if caller else None)
 
-    async def _spawn(self, args: Json, call: Call | None) -> Json:
+    async def _spawn(self, args: Json, caller: Caller | None) -> Json:
         for key in ("model", "llm"):
             if isinstance(model := args.get(key), Model):
-                return await SpawnSubagent(self._choices.knowing(model))._spawn(args | {key: model.name}, call)
+                return await SpawnSubagent(self._choices.knowing(model))._spawn(args | {key: model.name}, caller)
         origin = checked_origin({key: args.pop(key, None) for key in _ORIGIN_FIELDS}) or None
         try:
             task = dataclasses.replace(self._assignment(args), origin=origin)
-            agent = self.build(call.run.agent if call else None, task.arguments)
+            agent = self.build(caller.agent if caller else None, task.arguments)
             agent.assigned = (self, task)
-            state = await advance(agent, as_state(task.prompt), None if call else self._limits(agent), call)
+            state = await advance(agent, as_state(task.prompt), None if caller else self._limits(agent), caller)
         except Exception as error:
-            if call and isinstance(error, FatalToolError | JobPaused | RunCancelled):
+            if caller and isinstance(error, FatalToolError | RunCancelled):
                 raise
             return shapes.refusal(str(error) if isinstance(error, ToolError) else describe(error))
         if task.background or state.stop is None:
             return shapes.handle(task.arguments, args["task"], state.id)
-        if call and state.stop.cause == "fatal":
+        if caller and state.stop.cause == StopCause.FATAL:
             raise state.exception or FatalToolError(state.stop.detail)
         return shapes.outcome(task.arguments, args["task"], state.stop, state.answer)
 

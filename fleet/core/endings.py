@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fleet.core.history import Stop
+from fleet.core.history import Stop, StopCause
 
 
 @dataclass(frozen=True)
@@ -63,38 +63,38 @@ class StoppedByCancel:
 Stopped = StoppedByUntil | StoppedByFinish | StoppedByLimit | StoppedByPermission | StoppedByError | StoppedByCancel
 
 _LIMITS = {
-    "budget": "ran out of budget",
-    "max_tokens": "was cut off at its limit on output tokens",
-    "context_window": "filled its context window",
+    StopCause.BUDGET: "ran out of budget",
+    StopCause.MAX_TOKENS: "was cut off at its limit on output tokens",
+    StopCause.CONTEXT_WINDOW: "filled its context window",
 }
 
 
 def stopped_by(stop: Stop) -> Stopped:
     match stop.cause:
-        case "answer":
+        case StopCause.ANSWER:
             return StoppedByUntil("waiting_for_user")
-        case "finish":
+        case StopCause.FINISH:
             return StoppedByFinish()
-        case "permission":
+        case StopCause.PERMISSION:
             return StoppedByPermission(stop.detail)
-        case "error" | "fatal":
+        case StopCause.ERROR | StopCause.FATAL:
             return StoppedByError(stop.detail)
-        case "cancel":
+        case StopCause.CANCEL:
             return StoppedByCancel(stop.detail)
-    return StoppedByLimit(stop.turns, stop.cause)
+    return StoppedByLimit(stop.turns, stop.cause.value)
 
 
 def shortfall(name: str, stop: Stop) -> str | None:
     """In what way the run named `name` did not finish, or None if it did."""
     match stop.cause:
-        case "answer" | "finish":
+        case StopCause.ANSWER | StopCause.FINISH:
             return None
-        case "turns":
+        case StopCause.TURNS:
             return f"{name} stopped after {stop.turns} turns before finishing"
-        case "permission":
+        case StopCause.PERMISSION:
             return f"{name} was stopped by the user: {stop.detail}"
-        case "error" | "fatal":
+        case StopCause.ERROR | StopCause.FATAL:
             return f"{name} failed: {stop.detail}"
-        case "cancel":
+        case StopCause.CANCEL:
             return f"{name} was cancelled: {stop.detail}"
     return f"{name} {_LIMITS[stop.cause]} before finishing"

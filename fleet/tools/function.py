@@ -13,11 +13,12 @@ from fleet.core.codec import pack, unpack
 from fleet.core.context import ToolContext
 from fleet.core.errors import ToolError
 from fleet.core.messages import Json
+from fleet.core.schemas import parse_arguments, schema_of
 from fleet.core.state import State
 from fleet.core.tools import DirectTool
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel, ValidationError
+    from pydantic import BaseModel
 
 
 class ToolOptions(TypedDict, total=False):
@@ -29,32 +30,6 @@ class ToolOptions(TypedDict, total=False):
     price: float
     timeout: float
     exception_handler: Callable[[Any], str | Awaitable[str]]
-
-
-def problems_in(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, e['loc'])) or 'value'}: {e['msg']}" for e in error.errors()[:10])
-
-
-def parse_arguments(model: type[BaseModel], args: Any) -> BaseModel:
-    """Validate what a model passed. A mistake goes back to it."""
-    try:
-        return model.model_validate(args)
-    except ValueError as error:
-        raise ToolError(f"Invalid arguments. {problems_in(typing.cast('ValidationError', error))}") from None
-
-
-@functools.cache
-def schema_of(model: type[BaseModel]) -> Json:
-    """The model's JSON schema without the titles that pydantic makes up, which only cost tokens."""
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class Untitled(GenerateJsonSchema):
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
-
-    schema = model.model_json_schema(schema_generator=Untitled)
-    schema.pop("title", None)
-    return schema
 
 
 def _unbound(function: Callable[..., Any]) -> Callable[..., Any]:
