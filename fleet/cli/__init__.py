@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 _COMMANDS = {
     "research": ("research", "answer each row of a table, with sources"),
+    "corpus": ("corpus", "list, show and search documents as the research agents do"),
     "run": ("run", "run one agent on one prompt"),
     "up": ("up", "start the embedded cluster and keep it running"),
     "worker": ("worker", "run a worker for an app"),

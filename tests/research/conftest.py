@@ -86,3 +86,8 @@ def desk(backend, tmp_path, monkeypatch, capsys):
     for job in cluster.jobs(only_open=True):
         cluster.cancel(job.spec.id)
     assert not server.violations
+
+
+@pytest.fixture
+def without_ocr(monkeypatch):
+    monkeypatch.setattr("fleet.research.documents.ocr.available", lambda: False)

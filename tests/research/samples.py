@@ -1,4 +1,4 @@
-"""Small PDF and DOCX files, built byte by byte so that no binary file is checked in."""
+"""Small files, built byte by byte so that no binary file is checked in."""
 
 import io
 import zipfile
@@ -34,9 +34,23 @@ def pdf(*pages):
     )
 
 
-def docx(body, header="", namespace="http://schemas.openxmlformats.org/wordprocessingml/2006/main"):
+def zipped(files):
     file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("word/document.xml", f'<document xmlns="{namespace}"><body>{body}</body></document>')
-        archive.writestr("word/header1.xml", f'<hdr xmlns="{namespace}">{header}</hdr>')
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
     return file.getvalue()
+
+
+def links(**targets):
+    """An Office file's list of references, each with its kind for an id."""
+    items = (f'<Relationship Id="{kind}" Type="x/{kind.rstrip("12")}" Target="{to}"/>' for kind, to in targets.items())
+    return f"<Relationships>{''.join(items)}</Relationships>"
+
+
+def docx(body, namespace="http://schemas.openxmlformats.org/wordprocessingml/2006/main", **parts):
+    """``parts`` has the content of others, such as styles, numbering and footnotes."""
+    contents = {"document": f"<body>{body}</body>", **parts}
+    start = f'<root xmlns="{namespace}" xmlns:w="{namespace}">'
+    files = {f"word/{name}.xml": f"{start}{content}</root>" for name, content in contents.items()}
+    return zipped({**files, "word/_rels/document.xml.rels": links(**{name: f"{name}.xml" for name in parts})})

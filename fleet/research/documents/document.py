@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from fleet.research.documents.text import clean
+from fleet.research.documents.text import MAX_TEXT_BYTES, clean
+from fleet.research.documents.text import Unreadable as Unreadable
 
-MAX_TEXT_CHARS = 50 * 2**20
 PART_CHARS = 8000
+_MARK_EVERY = 32_000  # characters, so that finding a place never counts the lines of a whole file
 _ONE_A_LINE = ("line", "paragraph", "row")
-
-
-class Unreadable(Exception):
-    """The file has no text that can be trusted. The message says why."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +34,14 @@ class Document:
     """When the file says that it was last saved or sent, as YYYY-MM-DD."""
     problems: list[str] = field(default_factory=list)
     """What of the file is missing from the text, and why."""
+    recognised: bool = False
+    """Whether OCR gave some of the text."""
 
     def mark_at(self, offset: int) -> Mark:
         mark = self.marks[max(bisect_right(self.marks, offset, key=lambda mark: mark.start) - 1, 0)]
         if mark.unit in _ONE_A_LINE:
-            return replace(mark, number=mark.number + self.text.count("\n", mark.start, offset))
+            number = mark.number + self.text.count("\n", mark.start, offset)
+            return Mark(mark.start, mark.unit, number, mark.within, mark.header)
         return mark
 
     def place(self, start: int, end: int = 0) -> str:
@@ -78,6 +78,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.date = ""
+        self.recognised = False
         self.problems: list[str] = []
         self._pieces: list[str] = []
         self._marks: list[Mark] = []
@@ -86,10 +87,13 @@ class Builder:
 
     def add(self, text: str, unit: str, number: int, within: str = "", header: str = "") -> None:
         text = clean(text) + "\n"
-        if (mark := Mark(0, unit, number, within, header)) != self._next:
-            self._marks.append(replace(mark, start=self._length))
-        self._next = replace(mark, number=number + text.count("\n")) if unit in _ONE_A_LINE else mark
-        self._append(text)
+        for span in split(text, 0, len(text), _MARK_EVERY):
+            mark, piece = Mark(0, unit, number, within, header), text[span.start : span.stop]
+            if mark != self._next or self._length - self._marks[-1].start >= _MARK_EVERY // 2:
+                self._marks.append(Mark(self._length, unit, number, within, header))
+            number += piece.count("\n") if unit in _ONE_A_LINE else 0
+            self._next = Mark(0, unit, number, within, header)
+            self._append(piece)
 
     def include(self, name: str, inner: Document) -> None:
         """Add an attachment, or a file of an archive."""
@@ -97,6 +101,7 @@ class Builder:
             within = ", ".join(filter(None, [name, mark.within]))
             self._marks.append(replace(mark, start=self._length + mark.start, within=within))
         self.problems += [f"{name}: {problem}" for problem in inner.problems]
+        self.recognised |= inner.recognised
         self._next = None
         self._append(inner.text)
 
@@ -104,10 +109,10 @@ class Builder:
         text = "".join(self._pieces)
         if not text or text.isspace():
             raise Unreadable("; ".join(self.problems[:3]) or "it has no text")
-        return Document(text, self._marks, self.date, self.problems)
+        return Document(text, self._marks, self.date, self.problems, self.recognised)
 
     def _append(self, text: str) -> None:
         self._pieces.append(text)
         self._length += len(text)
-        if self._length > MAX_TEXT_CHARS:
-            raise Unreadable(f"it has more than {MAX_TEXT_CHARS // 2**20} MB of text")
+        if self._length > MAX_TEXT_BYTES:
+            raise Unreadable(f"it has more than {MAX_TEXT_BYTES // 2**20} MB of text")

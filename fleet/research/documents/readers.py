@@ -1,181 +1,85 @@
-"""Turns one file into passages, each of which knows its place in the file."""
+"""Chooses a file's reader by what the file holds, since names are often wrong. Each reader loads on first use."""
 
-import io
 import re
-import threading
-import zipfile
-from collections.abc import Iterable, Iterator
-from html.parser import HTMLParser
-from xml.etree import ElementTree
+from importlib import import_module
+from pathlib import PurePosixPath
 
-from fleet.research.documents.document import Builder, Document, Unreadable
-from fleet.research.documents.text import clean, encoding_of
+from fleet.research.documents.document import Document, Unreadable
+from fleet.research.documents.formats import archive
+from fleet.research.documents.reading import Reading
+from fleet.research.documents.text import decode
 
-MAX_TEXT_BYTES = 50 * 2**20
-_WORD_MARGINS = re.compile(r"word/(footnotes|endnotes|header\d*|footer\d*)\.xml")
-# PDFium must never be entered by two threads at once.
-_pdfium_lock = threading.Lock()
+VERSION = 1
+"""Raise it when a reader's text changes, so that indexes are built again."""
 
-_Lines = Iterable[tuple[int, str]]
+_BY_CONTENT = {
+    "pdf.reader": rb"(?s:[^%]{0,1024}[\x00\n])?\s*%PDF-\d\.\d\s*[\r\n%]",
+    "formats.rtf": rb"(\xef\xbb\xbf)?\s*\{\\rtf",
+    "ocr": rb"\x89PNG|\xff\xd8\xff|II\*\x00|MM\x00\*|RIFF....WEBP",
+    "formats.mail": rb"(?i)(?=[\w-]+:)(.+\n){0,200}?(mime-version|message-id|content-transfer-encoding):",
+    "formats.html": rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<(!doctype html|html[\s>])",
+}
+_BY_SUFFIX = dict.fromkeys([".html", ".htm", ".xhtml"], "formats.html")
+_BY_SUFFIX |= dict.fromkeys([".eml", ".mht", ".mhtml"], "formats.mail")
+_BY_SUFFIX |= dict.fromkeys([".csv", ".tsv"], "formats.delimited")
+_BY_PART = {"word/": "docx", "xl/": "xlsx", "ppt/": "pptx"}
+_NEVER_TEXT = (".pdf", ".docx", ".xlsx", ".pptx", ".odt", ".zip")
+_REFUSED = {
+    rb"\xd0\xcf\x11\xe0": "it is an old Office or Outlook file, or has a password; save it as DOCX, XLSX, PPTX or EML",
+    rb"%!PS": "it is PostScript; convert it to PDF",
+    rb"(?s)(\xef\xbb\xbf)?\s*(<[?!][^>]*>\s*)*<(svg|office:document|w:wordDocument|pkg:package|Workbook)\b": (
+        "it is a drawing or an Office file in flat XML; save it as DOCX, XLSX or PDF"
+    ),
+}
+_HEAD_BYTES = 16_384
 
 
-def extract(suffix: str, data: bytes) -> Document:
-    """The text of a file."""
-    out = Builder()
-    if suffix == ".pdf":
-        _pdf(data, out)
-    elif suffix == ".docx":
-        for number, line in _docx_paragraphs(data):
-            out.add(line, "paragraph", number)
-    elif suffix in (".html", ".htm", ".xhtml"):
-        for number, line in _HtmlText.lines_of(_decode(data)):
-            out.add(line, "HTML line", number)
-    else:
-        out.add(_decode(data).removesuffix("\n"), "line", 1)
+def extract(name: str, data: bytes) -> Document:
+    """The text of a file. Of ``name``, only the ending counts."""
+    return _parse(name, data, Reading(_parse))
+
+
+def _parse(name: str, data: bytes, out: Reading) -> Document:
+    suffix = PurePosixPath(f"x{name.lower()}").suffix
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            data, suffix = archive.gunzip(data, out), PurePosixPath(f"x{name.lower().removesuffix('.gz')}").suffix
+        _read(suffix, data, out)
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:  # Damage surfaces as a zip, zlib, XML, key, value or recursion error.
+        raise Unreadable(f"it is a damaged {suffix[1:].upper()} file".replace("  ", " ")) from error
     return out.build()
 
 
-def _decode(data: bytes) -> str:
-    if len(data) > MAX_TEXT_BYTES:
-        raise Unreadable(f"it is larger than {MAX_TEXT_BYTES // 2**20} MB")
-    try:
-        return clean(data.decode(encoding_of(data)).replace("\r\n", "\n").replace("\r", "\n"))
-    except UnicodeError:
-        raise Unreadable("it is not text, HTML, PDF or DOCX") from None
+def _read(suffix: str, data: bytes, out: Reading) -> None:
+    head = data[:_HEAD_BYTES]
+    for pattern, reason in _REFUSED.items():
+        if re.match(pattern, head):
+            raise Unreadable(reason)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        _read_zip(data, out)
+    elif re.match(rb"From \S+ .*\d{4}.*\n[\w-]+:", head) and suffix != ".eml":
+        import_module("fleet.research.documents.formats.mail").read_mailbox(data, out)
+    elif reader := next((key for key, mark in _BY_CONTENT.items() if re.match(mark, head)), _BY_SUFFIX.get(suffix)):
+        import_module(f"fleet.research.documents.{reader}").read(data, out)
+    elif suffix in _NEVER_TEXT and data:
+        raise Unreadable(f"it is a damaged {suffix[1:].upper()} file")
+    else:
+        out.add(decode(data).removesuffix("\n"), "line", 1)
 
 
-def _pdf(data: bytes, out: Builder) -> None:
-    import pypdfium2
+def _read_zip(data: bytes, out: Reading) -> None:
+    from fleet.research.documents.formats.package import Package
 
-    scanned = 0
-    with _pdfium_lock:
-        try:
-            with pypdfium2.PdfDocument(data) as pdf:
-                for number, page in enumerate(pdf, 1):
-                    # PDFium marks a hyphen that only breaks a word with U+FFFE, which ``clean`` removes.
-                    text = clean(page.get_textpage().get_text_range()).strip()
-                    if text:
-                        out.add(text, "page", number)
-                    # A scan often carries a stamped page number, which is no reason to call it read.
-                    if len(text) < 20 and any(page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])):
-                        scanned += 1
-                    page.close()
-                pages = len(pdf)
-        except pypdfium2.PdfiumError as error:
-            raise Unreadable("it needs a password" if "password" in str(error) else "it is a damaged PDF") from None
-    if scanned == pages:
-        raise Unreadable("it has no text layer, like a scan; run OCR on it")
-    if scanned:
-        out.problems.append(f"{scanned} of its {pages} pages are pictures with no text layer")
-
-
-def _docx_paragraphs(data: bytes) -> _Lines:
-    lines: list[str] = []
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            parts = ["word/document.xml", *sorted(filter(_WORD_MARGINS.fullmatch, archive.namelist()))]
-            if sum(archive.getinfo(name).file_size for name in parts) > MAX_TEXT_BYTES:
-                raise Unreadable(f"it unpacks to more than {MAX_TEXT_BYTES // 2**20} MB")
-            for name in parts:
-                lines += _word_blocks(ElementTree.fromstring(archive.read(name)))
-    except Unreadable:
-        raise
-    except Exception:  # A damaged archive surfaces as a zip, zlib, XML, key or recursion error.
-        raise Unreadable("it is a damaged or password-protected DOCX") from None
-    return enumerate(lines, 1)
-
-
-def _name(element: ElementTree.Element) -> str:
-    """Without its namespace, which is another in Word's strict format."""
-    return element.tag.rpartition("}")[2]
-
-
-def _word_blocks(element: ElementTree.Element) -> Iterator[str]:
-    """One line for each paragraph, and for each row of a table so that its cells stay together."""
-    for child in element:
-        if _name(child) == "p":
-            yield clean("".join(_word_runs(child))).replace("\n", " ")
-        elif _name(child) == "tr":
-            yield " | ".join(" ".join(_word_blocks(cell)) for cell in child if not _name(cell).endswith(("Pr", "PrEx")))
-        else:
-            yield from _word_blocks(child)
-
-
-def _word_runs(element: ElementTree.Element) -> Iterator[str]:
-    for child in element:
-        name = _name(child)
-        if name == "t":
-            yield child.text or ""
-        elif name == "noBreakHyphen":
-            yield "-"
-        elif name not in ("pPr", "del", "moveFrom", "Fallback"):  # Layout, removed text, or a second copy.
-            yield " " if name in ("tab", "br", "cr", "p") else ""
-            yield from _word_runs(child)
-
-
-class _HtmlText(HTMLParser):
-    """A page's visible text, a block to a line, numbered by the line of the file where the block starts."""
-
-    _UNSEEN = frozenset(["script", "style", "template", "svg", "nav"])
-    _HEADINGS = frozenset(["h1", "h2", "h3", "h4", "h5", "h6"])
-    _SPACED = _HEADINGS | {"p", "pre", "dl", "table", "section", "article", "blockquote", "title"}
-    _BLOCKS = _SPACED | {"div", "br", "hr", "li", "tr", "dt", "dd", "ul", "ol", "caption", "header", "footer", "option"}
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: list[tuple[int, str]] = []
-        self._parts: list[str] = []
-        self._start = 0
-        self._unseen: list[str] = []
-        self._in_pre = self._in_cell = False
-
-    @classmethod
-    def lines_of(cls, html: str) -> _Lines:
-        parser = cls()
-        try:
-            parser.feed(html)
-            parser.close()
-        except AssertionError:  # How HTMLParser reports a malformed declaration.
-            raise Unreadable("it is damaged HTML") from None
-        parser._end_block("p")
-        return parser.lines
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._unseen:
-            self._unseen += [tag] * (tag == self._unseen[0])
-        elif tag in self._UNSEEN or (tag == "div" and ("role", "navigation") in attrs):
-            self._unseen = [tag]
-        elif tag in ("td", "th"):
-            self._in_cell = True
-            self._parts += [" | "] * bool(self._start)
-        elif tag in self._BLOCKS:
-            # A term belongs with its definition, so no gap opens between them.
-            self._end_block(tag if tag in self._HEADINGS or tag in ("dl", "tr") else "")
-            self._in_pre = tag == "pre"
-            self._parts += ["# "] * (tag in self._HEADINGS)
-
-    def handle_endtag(self, tag: str) -> None:
-        if self._unseen:
-            if tag == self._unseen[0]:
-                self._unseen.pop()
-        elif tag in self._BLOCKS:
-            self._end_block(tag)
-            self._in_pre = False
-
-    def handle_data(self, data: str) -> None:
-        if not self._unseen:
-            if not self._start and data.strip():
-                self._start = self.getpos()[0]
-            self._parts.append(data)
-
-    def _end_block(self, tag: str) -> None:
-        if self._in_cell and tag not in ("tr", "table"):
-            self._parts.append(" ")
-            return
-        self._in_cell = False
-        if self._start:
-            text = clean("".join(self._parts)).replace("¶", "")
-            self.lines.append((self._start, text.strip("\n") if self._in_pre else re.sub(r"\s+", " ", text).strip()))
-        if tag in self._SPACED and self.lines and self.lines[-1][1]:
-            self.lines.append((self.getpos()[0], ""))
-        self._parts, self._start = [], 0
+    package = Package(data, out)
+    main = package.linked("", "officeDocument", "word/document.xml" if "word/document.xml" in package else "")
+    kind = next((kind for folder, kind in _BY_PART.items() if main.startswith(folder)), "")
+    if not kind and "mimetype" in package and b"opendocument" in package.read("mimetype"):
+        kind = "odt"
+    if kind:
+        import_module(f"fleet.research.documents.formats.{kind}").read(package, out)
+    elif "[Content_Types].xml" in package or "Index/Document.iwa" in package:
+        raise Unreadable("it is a kind of document that Fleet cannot read; save it as PDF")
+    else:
+        archive.read(data, out)

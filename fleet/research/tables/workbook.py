@@ -1,7 +1,5 @@
 """Reads XLSX sheets. A number keeps its format, which is where a postcode's leading zeros live."""
 
-import datetime
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,10 +12,9 @@ from openpyxl.utils.datetime import to_excel
 from openpyxl.utils.escape import unescape
 
 from fleet.core.errors import FleetError
+from fleet.research.documents.text import shown_value
 from fleet.research.tables.table import Formula, Row
 from fleet.research.tables.xlsx import Package
-
-_DIGIT_PATTERN = re.compile(r"0[0\- ]*0")
 
 
 def sheets(path: Path, hidden: bool = False) -> dict[str, Callable[[], Iterator[Row]]]:
@@ -95,23 +92,8 @@ def _rows(path: Path, sheet: Any) -> Iterator[Row]:
                 elif value is None or isinstance(value, str):
                     row.cells.append(unescape(value or ""))
                 else:
-                    row.cells.append(_shown(value, pattern))
+                    row.cells.append(shown_value(value, pattern))
                     row.numbers[column] = (value if isinstance(value, int | float) else to_excel(value), pattern)
             while row.cells and row.cells[-1] == "":
                 row.cells.pop()
             yield row
-
-
-def _shown(value: Any, number_format: str) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return value.date().isoformat()
-    if not isinstance(value, int | float):
-        return str(value)
-    pattern = number_format.replace("\\", "")
-    if pattern.endswith("%"):
-        return f"{value * 100:.13g}%"
-    if value >= 0 and value == int(value) and _DIGIT_PATTERN.fullmatch(pattern):
-        digits = str(int(value)).zfill(pattern.count("0"))
-        if len(digits) == pattern.count("0"):
-            return pattern.replace("0", "{}").format(*digits)
-    return str(value) if isinstance(value, int) else f"{value:.15g}"

@@ -1,0 +1,1 @@
+"""PDF files, which hold placed glyphs and no lines, columns or tables."""

@@ -1,0 +1,128 @@
+"""Turns text into search terms, in the text's own language.
+
+A passage is stemmed in one language. A query is too short to tell, so it is stemmed in each that the corpus has, which
+also means that a passage whose language was mistaken is still found.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache, lru_cache
+
+from tantivy import Filter, PreTokenizedString, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
+
+from fleet.research.documents.text import clean
+
+ENGLISH = "english"
+_OWN_STOPWORDS = {
+    ENGLISH: "a an and are as at be been by can could did do does for from had has have how i if in into is it its "
+    "many much of on or our s should that the their there these this to was we were what when where which who whom "
+    "why will with would you your",
+    "romanian": "și şi în cu pe din pentru este sunt care să că la de nu un o ce cum când unde",
+    "turkish": "ve bir bu için ile olarak olan da de veya gibi daha çok ne hangi kaç nedir mi",
+}
+LANGUAGES = (*_OWN_STOPWORDS, "german", "french", "spanish", "italian", "portuguese", "dutch", "swedish", "norwegian")
+LANGUAGES += ("danish", "finnish", "hungarian")
+# Each of these stemmers leaves other scripts alone, so all of them can run on any text.
+_OTHER_SCRIPTS = ("russian", "arabic", "greek", "tamil")
+_ARABIC_STOPWORDS = "في من على إلى الى عن أن ان ما ماذا متى أين كيف كم هل هو هي التي الذي كان كانت مع أو هذا هذه"
+_HAS_OTHER_SCRIPT = re.compile("[\u0370-\u0bff]")
+# Chinese, Japanese and Korean: each character is a term, and neighbours score as phrases.
+_IDEOGRAPHS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"
+# Thai, Lao, Burmese and Khmer have letters but no spaces, so every three letters in a row are a term.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{4,}")
+_HYPHENATED = re.compile(r"(?<![^\W\d])([^\W\d]+)-\n?([^\W\d]+)")
+_LONG_WORD = re.compile("[a-z\u00df-\u052f\u0620-\u064a]{4,}")
+_NOT_ENGLISH = re.compile("[\u00df-\u052f\u0620-\u064a]")
+_SAMPLE_CHARS = 400
+
+
+def language_of(text: str, usual: str = ENGLISH, least: int = 3) -> str:
+    """The language with the most stop words at the start of ``text``, if it has ``least``; otherwise ``usual``."""
+    votes = Counter(language for word in text[:_SAMPLE_CHARS].lower().split() for language in _stopword_in(word))
+    best = max(votes, key=votes.__getitem__, default=usual)
+    return best if votes[best] >= least and votes[best] > votes[usual] else usual
+
+
+def tokens(text: str, language: str) -> PreTokenizedString:
+    """A passage as it is indexed. "e-mail" is found by "email" too, and so is a word that a line's end broke."""
+    text = _normal(text)
+    if "-" in text:
+        text = " ".join([text, *map("".join, _HYPHENATED.findall(text))])
+    return _stemmer(language, not text.isascii() and bool(_HAS_OTHER_SCRIPT.search(text))).pre_tokenize(text)
+
+
+def query_terms(text: str, languages: Iterable[str]) -> list[frozenset[str]]:
+    """For each telling word of a query, its stems in the languages of the corpus."""
+    languages, text = sorted(languages), _normal(clean(text))
+    votes = Counter(language for word in _words().analyze(text) for language in _stopword_in(word))
+    own = max([ENGLISH, *languages], key=votes.__getitem__)
+    words = [word for word in _words().analyze(text) if _stemmer(own, True).analyze(word)]
+    words += map("".join, _HYPHENATED.findall(text))
+    stems = (frozenset(stem for each in languages for stem in _stemmer(each, True).analyze(word)) for word in words)
+    return [variants for variants in stems if variants]
+
+
+def fragments(text: str) -> list[str]:
+    """Every four letters in a row of each long word, by which a word is found in a compound or another form."""
+    words = _LONG_WORD.findall(_normal(text).casefold())
+    return [word[at : at + 4] for word in words for at in range(len(word) - 3)]
+
+
+def needs_fragments(text: str, language: str) -> bool:
+    """Stems are enough for English. What is taken for English but has many other letters is not English."""
+    return language != ENGLISH or (not text.isascii() and len(_NOT_ENGLISH.findall(text)) * 50 > len(text))
+
+
+def terms(text: str) -> list[str]:
+    """The words of English ``text`` as the index knows them."""
+    return _stemmer(ENGLISH, True).analyze(_normal(clean(text)))
+
+
+def _normal(text: str) -> str:
+    if text.isascii():
+        return text
+    # Full-width letters, Arabic's joined forms, Turkish İ, and the Russian ё that is mostly typed without its dots.
+    text = unicodedata.normalize("NFKC", text).replace("İ", "i").replace("ё", "\u0435")
+    return _UNSPACED.sub(lambda run: f" {' '.join(run[0][at : at + 3] for at in range(len(run[0]) - 2))} ", text)
+
+
+def _splitter() -> TextAnalyzerBuilder:
+    words = Tokenizer.regex(rf"[{_IDEOGRAPHS}]|[\p{{L}}\p{{M}}\p{{N}}--{_IDEOGRAPHS}]+")
+    return TextAnalyzerBuilder(words).filter(Filter.remove_long(80)).filter(Filter.lowercase())
+
+
+@cache
+def _words() -> TextAnalyzer:
+    return _splitter().build()
+
+
+def _stopwords(language: str) -> Filter:
+    own = _OWN_STOPWORDS.get(language)
+    return Filter.custom_stopword(own.split()) if own else Filter.stopword(language)
+
+
+@cache
+def _stemmer(language: str, other_scripts: bool) -> TextAnalyzer:
+    steps = [_stopwords(language), Filter.stemmer(language)]
+    if other_scripts:
+        steps += [Filter.stopword("russian"), Filter.custom_stopword(_ARABIC_STOPWORDS.split())]
+        steps += map(Filter.stemmer, _OTHER_SCRIPTS)
+    builder = _splitter()
+    # The English stemmer knows no accents, so they go first. The others need theirs.
+    for step in [Filter.ascii_fold(), *steps] if language == ENGLISH else [*steps, Filter.ascii_fold()]:
+        builder = builder.filter(step)
+    return builder.build()
+
+
+@cache
+def _stopword_filters() -> dict[str, TextAnalyzer]:
+    return {each: TextAnalyzerBuilder(Tokenizer.raw()).filter(_stopwords(each)).build() for each in LANGUAGES}
+
+
+@lru_cache(maxsize=100_000)
+def _stopword_in(word: str) -> tuple[str, ...]:
+    if len(word) > 6 or not word.isalpha():
+        return ()
+    return tuple(language for language, analyzer in _stopword_filters().items() if not analyzer.analyze(word))

@@ -1,0 +1,65 @@
+"""These download two small English models from the Hugging Face hub, once."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from huggingface_hub import constants, hf_hub_download
+
+from fleet.core.errors import FleetError
+from fleet.research.search import embedding
+from fleet.research.search.corpus import Corpus
+
+PUBLISHED_WEIGHTS = "sentence-transformers/all-MiniLM-L6-v2"
+TEXTS = {
+    "a.txt": "Employees must present a badge at the gate.",
+    "b.txt": "We keep copies of customer records for five weeks in case of loss.",
+    "c.txt": "Invoices are payable within thirty days. Reference ZX-4471.",
+}
+
+
+@pytest.fixture(autouse=True)
+def small_models(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path.home() / ".cache" / "huggingface" / "hub"))
+    monkeypatch.setattr(embedding, "DEFAULT_MODEL", PUBLISHED_WEIGHTS)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "docs").mkdir()
+    for name, text in TEXTS.items():
+        (tmp_path / "docs" / name).write_text(text)
+    return tmp_path / "docs"
+
+
+def test_the_graph_built_from_weights_agrees_with_the_published_onnx_file():
+    built, published = embedding.embedders()
+    one, two, _ = TEXTS.values()
+    assert built.embed(one) @ published.embed(one) > 0.97
+    assert built.embed(one) @ published.embed(two) < 0.5
+
+
+def test_a_question_in_other_words_is_found_only_by_meaning(folder):
+    by_words, by_meaning = Corpus(folder), Corpus(folder, semantic=True)
+    by_words.update()
+    assert by_meaning.update().indexed == 0
+    assert by_words.search("backup retention period") == []
+    assert by_meaning.search("backup retention period")[0].text == TEXTS["b.txt"] + "\n"
+    assert by_meaning.search("ZX-4471")[0].source == "c.txt"
+    assert [hit.source for hit in by_meaning.search("backup retention", within=["a.txt"])] == ["a.txt"]
+    (folder / "b.txt").unlink()
+    (folder / "a.txt").write_text("Snapshots of the database are stored for a month.")
+    by_meaning.update()
+    assert [hit.source for hit in by_meaning.search("backup retention period")] == ["a.txt", "c.txt"]
+
+
+def test_a_model_may_be_a_folder_and_a_wrong_one_is_explained(folder, tmp_path, monkeypatch):
+    (model := tmp_path / "model").mkdir()
+    monkeypatch.setenv("FLEET_EMBEDDING_MODEL", str(model))
+    with pytest.raises(FleetError, match=r"it has no tokenizer\.json"):
+        Corpus(folder, semantic=True).update()
+    shutil.copy(hf_hub_download(embedding.ENGLISH_MODEL, "tokenizer.json"), model)
+    shutil.copy(hf_hub_download(embedding.ENGLISH_MODEL, "onnx/model_quantized.onnx"), model / "model.onnx")
+    corpus = Corpus(folder, semantic=True)
+    corpus.update()
+    assert corpus.search("building access control")[0].source == "a.txt"
