@@ -140,6 +140,7 @@ def checked(quotes, *pages, retrieved=None, unit="page"):
         ("at the Wirtschaftsuniversität Wien", ["He is at the Wirtschaftsuniversita\u00a8 t Wien."]),
         ("must resign the agreement", ["They must re-\nsign the agreement."]),
         ("takes 10-15 days", ["It takes 10\u2013\n15 days."]),
+        ("Copyright 2008", ["Copyright 2008,2009 Acme."]),
         ("35 days", ["Backups are kept for 35 days."]),
     ],
 )

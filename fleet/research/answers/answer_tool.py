@@ -20,7 +20,7 @@ from fleet.research.search.corpus import File
 
 SENT_BACK = "These values are not supported:"
 _MOST_MISSHAPEN = 2
-_MOST_PARTS_TO_READ = 40  # a model is not asked for more, which would not fit in its context
+_MOST_PARTS_TO_READ = 30  # more would not fit in the results of one reply
 
 
 class AnswerTool(DirectTool):
@@ -125,6 +125,7 @@ def _if_all_was_read(value: Value, files: Sequence[File], read: set[tuple[str, i
             which = f"parts {', '.join(unread)} of {file.name} are not read"
             which = which if len(unread) <= _MOST_PARTS_TO_READ else f"{file.name} is too long to read"
             return value.marked(Status.UNSUPPORTED, f"it can be called absent only after reading everything; {which}")
+    value = value.model_copy(update={"reason": value.reason or "All of it was read, and this is not in it."})
     return value if value.status is Status.NOT_FOUND else value.marked(Status.ANSWERED, "")
 
 

@@ -21,8 +21,8 @@ _MARGIN_LINES = 3  # of a page's running header, or of its footer
 _LOOKALIKES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u201e": '"', "\u0131": "i"}
 _DIGITS = re.compile(r"\d+")
 _SPACED_LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
-# "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal".
-_INSIDE_A_WORD = re.compile(rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])\d|(?<=\d)[.,]\d")
+# "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal". A year is in "2008,2009".
+_INSIDE_A_WORD = re.compile(rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])(?<!\d{{4}},)\d|(?<=\d)(?:\.|(?<!\d{{4}}),)\d")
 _ABBREVIATION = re.compile(
     r"\b(?:[^\W\d]|No|Nos|Nr|Art|Sec|Inc|Ltd|Co|Corp|Mr|Mrs|Ms|Dr|St|vs|cf|ca|approx|incl|excl|bzw|Abs)\.$"
 )
@@ -122,9 +122,12 @@ def widened(document: Document, quote: range) -> range:
     text = document.text
     first, last = max(quote.start - REACH, 0), min(quote.stop + REACH, len(text))
     breaks = list(_breaks(document, first, last))
-    start = max((at for at in breaks if at <= quote.start), default=first and text.find(" ", first, quote.start) + 1)
+    # A sentence that is out of reach is cut between words.
+    first = max(text.find(" ", first, quote.start), first) if first else 0
+    last = max(text.rfind(" ", quote.stop, last), quote.stop) if last < len(text) else last
+    start = max((at for at in breaks if at <= quote.start), default=first)
     end = min((at for at in breaks if at >= quote.stop), default=last)
-    piece = text[(start := start or first) : end]
+    piece = text[start:end]
     return range(end - len(piece.lstrip()), start + len(piece.rstrip()))
 
 
