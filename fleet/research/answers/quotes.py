@@ -21,8 +21,11 @@ _MARGIN_LINES = 3  # of a page's running header, or of its footer
 _LOOKALIKES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u201e": '"', "\u0131": "i"}
 _DIGITS = re.compile(r"\d+")
 _SPACED_LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
-# "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal". A year is in "2008,2009".
-_INSIDE_A_WORD = re.compile(rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])(?<!\d{{4}},)\d|(?<=\d)(?:\.|(?<!\d{{4}}),)\d")
+# "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal".
+# But each year is in "2008,2009".
+_INSIDE_A_WORD = re.compile(
+    rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])(?<!\d{{4}},)\d|(?<=\d)(?:\.|(?<!\d{{4}}),)\d"
+)
 _ABBREVIATION = re.compile(
     r"\b(?:[^\W\d]|No|Nos|Nr|Art|Sec|Inc|Ltd|Co|Corp|Mr|Mrs|Ms|Dr|St|vs|cf|ca|approx|incl|excl|bzw|Abs)\.$"
 )
