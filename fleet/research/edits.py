@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -153,13 +154,14 @@ class _Reader:
     ) -> Iterator[tuple[WrittenRow, dict[str, str]]]:
         """A row is known by the user's own cells or, where a spreadsheet has reformatted those, by its run."""
         names, taken, answers = RowNames(), set(), set(columns.fields.values())
+        of_run = lru_cache(maxsize=1000)(self._written.of_run)  # each goes on where a row of the same run left it
         for row in table.rows:
             cells = zip(header, row.cells, strict=True)
             texts = {column: as_meant((value_text if column in answers else cell_text)(cell)) for column, cell in cells}
             run_id = texts[columns.about["run_id"]].strip() if columns.about["run_id"] in texts else None
             versions = list(self._written.versions(names.next(texts.get(column, "") for column in columns.own)))
             same_run = [version for version in versions if version.run_id == run_id]
-            candidates = same_run or (self._written.of_run(run_id) if run_id else versions)
+            candidates = same_run or (of_run(run_id) if run_id else versions)
             if before := next((version for version in candidates if version.name not in taken), None):
                 taken.add(before.name)
                 yield before, texts

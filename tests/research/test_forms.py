@@ -171,3 +171,16 @@ def test_in_a_plain_table_merged_cells_reach_their_rows_and_follow_ups_get_their
     sheet = sheet_of(path)
     assert [result.row.cells[0] for result in sheet.results()] == ["Acme"] * 3
     assert [question.count("Listed?") for question in asked(sheet)] == [1, 1, 0]
+
+
+def test_a_heading_is_known_in_a_form_without_any_formatting(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (
+        ["ID", "Question", "Answer"],
+        [None, "C. Encryption"],
+        ["C.1", "At rest?"],
+        [None, "Describe the keys"],
+    ):
+        book.active.append(row)
+    book.save(tmp_path / "form.xlsx")
+    assert asked(sheet_of(tmp_path / "form.xlsx", fill=True)) == ["At rest?", "Describe the keys"]

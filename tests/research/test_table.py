@@ -129,3 +129,8 @@ def test_a_wrong_name_lists_the_real_columns(tmp_path):
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(FleetError, match=message):
         read(tmp_path, content, name)
+
+
+def test_the_fence_around_a_table_from_a_chat_is_no_row(tmp_path):
+    (path := tmp_path / "q.csv").write_text("```csv\nid,question\n1,Why?\n```\n")
+    assert [row.cells for row in open_table(path, ["question"]).rows] == [["1", "Why?"]]

@@ -21,6 +21,7 @@ from fleet.research.tables.xlsx import Package, Worksheet, covers
 
 MAX_CHOICES = 300
 _PLACEHOLDER = re.compile(r"\W*(please )?(select|choose)( (one|an option|from (the )?list))?\W*", re.I)
+_TITLE = re.compile(r"(?!(?i:if|please|describe|explain|list|provide)\b)(?:[^\s?]+ ){0,5}[^\s?]*[^\s?.:]")
 _REMARK = "This column of the form: a sentence or two for its reader, with the facts behind the answer"
 
 
@@ -95,10 +96,12 @@ class _SheetReader:
         asked = header.asked[0]
         lines = [line for line in grid if line > header.line and all(text_at(grid, line, c) for c in header.asked)]
         mostly_bold = sum(self._sheet.is_bold(line, asked) for line in lines) * 2 > len(lines)
+        numbers = [text_at(grid, line, 0) for line in lines if "?" in text_at(grid, line, asked)]
+        numbered = bool(asked and numbers) and all(numbers)
         follow_ups, seen = FollowUps(), Counter[str]()
         for line in lines:
             label = template.fill([text_at(grid, line, column) for column in header.asked])
-            if self._is_heading(line, header, mostly_bold):
+            if self._is_heading(line, header, mostly_bold, numbered):
                 form.headings += 1
                 continue
             name = digest(self._name, [cell.strip() for cell in grid[line][: max(header.asked) + 1]])
@@ -114,13 +117,16 @@ class _SheetReader:
     def _has_list(self, column: int) -> bool:
         return any(area.min_col <= column + 1 <= area.max_col for area, _ in self._lists)
 
-    def _is_heading(self, line: int, header: Header, mostly_bold: bool) -> bool:
+    def _is_heading(self, line: int, header: Header, mostly_bold: bool, numbered: bool) -> bool:
+        """If the sheet is ``numbered``, each question that ends in a question mark has a number beside it."""
         asked, main = header.asked[0], header.answers[0].index
         text = text_at(self._grid, line, asked)
         if any(covers(area, line, asked) and covers(area, line, main) for area in self._merges):
             return True
-        stands_out = self._sheet.is_bold(line, asked) and not mostly_bold and "?" not in text
-        return stands_out or text == text_at(self._grid, header.line, asked)
+        bare = numbered and len(self._grid[line]) == asked + 1 and not any(self._grid[line][:asked])
+        bare &= bool(_TITLE.fullmatch(text)) and not any(covers(area, line, main) for area, _ in self._lists)
+        bold = self._sheet.is_bold(line, asked) and not mostly_bold and "?" not in text
+        return bare or bold or text == text_at(self._grid, header.line, asked)
 
     def _slot(
         self, line: int, column: AnswerColumn, header: Header, chosen: Sequence[Field], form: Form

@@ -15,6 +15,7 @@ HEADER_SEARCH_ROWS = 50
 MAX_CELL_CHARS = 1_000_000
 MAX_COLUMNS = 16_000
 _SEPARATORS = ",;\t|"
+_FENCE = "```"  # ends a table that was copied from a chat
 _NO_SEPARATOR = "\x1f"
 
 
@@ -235,7 +236,7 @@ def _table(path: Path, records: Iterator[Row], header_line: int, needed: Sequenc
                     f"{path}, line {row.line} has {len(row.cells)} cells, but the header has {width}"
                     ". Name the extra column, or put quotation marks around a cell that holds the separator."
                 )
-            if row.filled():
+            if row.filled() and row.cells != [_FENCE]:
                 row.cells = row.cells[:width] + [""] * (width - len(row.cells))
                 yield row
 
