@@ -17,6 +17,8 @@ _COMMANDS = {
     "corpus": ("corpus", "list, show and search documents as the research agents do"),
     "run": ("run", "run one agent on one prompt"),
     "up": ("up", "start the embedded cluster and keep it running"),
+    "serve": ("serve", "serve the HTTP API and the console"),
+    "token": ("serve", "make an API token for one tenant"),
     "worker": ("worker", "run a worker for an app"),
     "jobs": ("jobs", "list jobs"),
     "status": ("jobs", "show how far a job has come and what it has cost"),

@@ -137,6 +137,18 @@ class Job:
         """This job's calls that wait for a person."""
         return await self.cluster.aapprovals(self.id)
 
+    @anywhere
+    async def aitems(self, first: int, count: int) -> list[Item]:
+        """Up to `count` items from this index on, as they stand now."""
+        found: list[Item] = []
+        progress = await self.aprogress()
+        while (at := first + len(found)) < min(first + count, progress.items):
+            if not (page := await self._items(progress, at, True, min(count - len(found), _PAGE))):
+                break
+            found += page
+        return found
+
+    items = blocking(aitems)
     approvals = blocking(aapprovals)
     archive = blocking(aarchive)
     load = blocking(aload)
@@ -177,12 +189,12 @@ class Job:
 
         return await until(self.cluster, self.id, look, timeout)
 
-    async def _items(self, progress: Progress, first: int, as_they_stand: bool) -> list[Item]:
-        started = range(first, min(first + _PAGE, progress.items_started))
+    async def _items(self, progress: Progress, first: int, as_they_stand: bool, count: int = _PAGE) -> list[Item]:
+        started = range(first, min(first + count, progress.items_started))
         if not started and as_they_stand:
-            inputs = await self._store.jobs.inputs(self.id, first, _PAGE)
+            inputs = await self._store.jobs.inputs(self.id, first, count)
             if not inputs and first < progress.items:  # it has started since
-                return await self._items(await self.aprogress(), first, as_they_stand)
+                return await self._items(await self.aprogress(), first, as_they_stand, count)
             cancelled = progress.status == JobStatus.CANCELLED
             error, status = ("It was cancelled before it started.", "cancelled") if cancelled else (None, "queued")
             return [

@@ -1,0 +1,124 @@
+"""The routes that find jobs, read their results and steer them."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+
+from fleet.cluster.client.as_json import ending_of, job_json, outcome_json
+from fleet.cluster.client.job import Job
+from fleet.core.errors import FleetError
+from fleet.core.history import RunStatus
+from fleet.core.messages import Json
+from fleet.server import schemas
+from fleet.server.access import Caller, Calling, api_router
+from fleet.server.schemas import Body, Limit, Offset, Reason
+from fleet.server.submit import Budget, dollars
+
+router = api_router("jobs")
+
+AS_JOB: dict[str, Any] = {"response_model": schemas.Job, "response_model_exclude_unset": True}
+
+
+async def job_with_outcome(caller: Caller, id: str) -> Json:
+    progress = await caller.progress(id)
+    if progress.spec.batch or not progress.items_finished:
+        return job_json(progress)
+    return job_json(progress) | outcome_json(await ending_of(caller.cluster.store, id, progress.spec.name))
+
+
+class JobPage(BaseModel):
+    jobs: list[schemas.Job]
+    next: str | None = Field(description="Pass it as `before` for the next page")
+
+
+@router.get("/jobs", response_model=JobPage, response_model_exclude_unset=True)
+async def list_jobs(caller: Calling, open: bool = False, before: str | None = None, limit: Limit = 100) -> Json:
+    """The jobs that match, newest first."""
+    found = [job for job in reversed(await caller.cluster.ajobs(open)) if caller.owns(job)]
+    if before is not None:
+        created = (await caller.progress(before)).created
+        found = [job for job in found if job.created < created]
+    return {"jobs": list(map(job_json, found[:limit])), "next": found[limit - 1].spec.id if found[limit:] else None}
+
+
+@router.get("/jobs/{id}", **AS_JOB)
+async def get_job(
+    caller: Calling,
+    id: str,
+    wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for it to end or pause")] = 0,
+) -> Json:
+    if wait:
+        job = await caller.job(id)
+        with contextlib.suppress(TimeoutError, FleetError):  # its status says the same
+            await job.await_end(wait)
+    return await job_with_outcome(caller, id)
+
+
+class Item(BaseModel):
+    index: int
+    input: str
+    ok: bool
+    status: RunStatus
+    output: Any
+    error: str | None
+    run_id: str | None = Field(description="null if it has not started")
+    cost: float | None
+
+
+class ItemPage(BaseModel):
+    items: list[Item]
+    total: int
+
+
+@router.get("/jobs/{id}/items")
+async def list_items(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> ItemPage:
+    """A batch's items in input order, as they stand."""
+    total, items = (await caller.progress(id)).items, []
+    for item in await Job(caller.cluster, id).aitems(offset, limit):
+        state = item.state
+        run = {"run_id": state and state.id, "cost": state and state.usage.cost}
+        items.append(Item.model_validate(vars(item) | run | {"output": state and state.stop and state.stop.answer}))
+    return ItemPage(items=items, total=total)
+
+
+class Why(Body):
+    reason: Reason | None = None
+
+
+class Resumption(Body):
+    budget: Budget | None = Field(default=None, description="The new cap for the whole job, not an addition to it")
+
+
+@router.post("/jobs/{id}/pause", **AS_JOB)
+async def pause_job(caller: Calling, id: str, body: Why | None = None) -> Json:
+    """Let calls in flight finish, and start no more."""
+    await (await caller.job(id)).apause((body and body.reason) or "It was paused by hand.")
+    return await job_with_outcome(caller, id)
+
+
+@router.post("/jobs/{id}/resume", **AS_JOB)
+async def resume_job(caller: Calling, id: str, body: Resumption | None = None) -> Json:
+    await (await caller.job(id)).aresume(dollars(body.budget) if body else None)
+    return await job_with_outcome(caller, id)
+
+
+@router.post("/jobs/{id}/cancel", **AS_JOB)
+async def cancel_job(caller: Calling, id: str, body: Why | None = None) -> Json:
+    """Stop every run for good. Usage and finished results are kept."""
+    await (await caller.job(id)).acancel((body and body.reason) or "the job was cancelled")
+    return await job_with_outcome(caller, id)
+
+
+class Pruned(BaseModel):
+    jobs: list[str]
+    runs: int
+
+
+@router.delete("/jobs/{id}")
+async def delete_job(caller: Calling, id: str) -> Pruned:
+    """Remove a job that has finished, for good."""
+    return Pruned(**vars(await caller.cluster.aprune([(await caller.job(id)).id])))

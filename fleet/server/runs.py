@@ -1,0 +1,132 @@
+"""The routes on runs: a job's tree in pages, and each run's transcript."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import Path, Response
+from pydantic import BaseModel, Field
+
+from fleet.cluster.client.as_json import node_json, outcome_json, usage_json
+from fleet.cluster.client.jaeger_urls import trace_url
+from fleet.core.endings import shortfall
+from fleet.core.errors import NotFound
+from fleet.core.history import RunStatus
+from fleet.core.media import describe
+from fleet.core.messages import Json
+from fleet.server import schemas
+from fleet.server.access import Caller, Calling, api_router
+from fleet.server.jobs import Why
+from fleet.server.schemas import Limit, Offset
+from fleet.server.transcript import Step, media_of, steps_of
+from fleet.stores.redis.snapshots import Node
+
+router = api_router("runs")
+
+Index = Annotated[int, Path(ge=0, le=2**31)]
+_SHOWN_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf", "text/plain")
+
+
+class RunPage(BaseModel):
+    runs: list[schemas.Run]
+    total: int
+    failed: int = Field(description="How many of them, at the front, ended other than done")
+
+
+def _has_failed(node: Node) -> bool:
+    return node.status.finished and node.status != RunStatus.DONE
+
+
+async def _listed(caller: Caller, nodes: Sequence[Node]) -> list[Json]:
+    failed = [node for node in nodes if _has_failed(node)]
+    endings = await caller.cluster.store.standings([node.id for node in failed])
+    errors = {
+        node.id: shortfall(node.name, ending.stop)
+        for node, ending in zip(failed, endings, strict=True)
+        if ending and ending.stop
+    }
+    return [node_json(node) | {"children": len(node.children), "error": errors.get(node.id)} for node in nodes]
+
+
+async def _page(caller: Caller, ids: Sequence[str], offset: int, limit: int) -> Json:
+    failed = {node.id for node in await caller.cluster.anodes(ids) if _has_failed(node)}
+    ordered = sorted(ids, key=lambda id: id not in failed)
+    nodes = await caller.cluster.anodes(ordered[offset : offset + limit])
+    return {"runs": await _listed(caller, nodes), "total": len(ids), "failed": len(failed)}
+
+
+@router.get("/jobs/{id}/runs", response_model=RunPage)
+async def list_roots(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> Json:
+    """The top of a job's tree: its root, or the roots of the items that have started. Failures come first."""
+    progress = await caller.progress(id)
+    return await _page(caller, list(map(progress.root_id, range(progress.items_started))), offset, limit)
+
+
+@router.get("/runs/{id}/children", response_model=RunPage)
+async def list_children(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> Json:
+    """A run's subagents: failures first, and then in the order they were started."""
+    return await _page(caller, (await caller.node(id)).children, offset, limit)
+
+
+class RunDetail(schemas.Run):
+    lineage: list[str] = Field(description="The runs above it, root first")
+    prompt: str
+    system: str | None
+    tools: list[str]
+    turns: int
+    usage: schemas.Usage
+    answer: Any
+    trace_id: str
+    trace_url: str | None
+
+
+@router.get("/runs/{id}", response_model=RunDetail)
+async def get_run(caller: Calling, id: str) -> Json:
+    node, state = await caller.node(id), await caller.cluster.aload(id)
+    record, setup = state.record, state.setup
+    return {
+        **node_json(node),
+        **outcome_json(state),
+        "children": len(node.children),
+        "lineage": record.lineage,
+        "prompt": describe(state.transcript[0]["content"]) if state.transcript else "",
+        "system": setup.system if setup and caller.tenant is None else None,
+        "tools": [tool["name"] for tool in setup.tools] if setup else [],
+        "turns": state.turn,
+        "usage": usage_json(state.usage),
+        "trace_id": record.trace_id,
+        "trace_url": trace_url(record.trace_id),
+    }
+
+
+class StepPage(BaseModel):
+    steps: list[Step]
+    total: int
+
+
+@router.get("/runs/{id}/steps", response_model_exclude_none=True)
+async def list_steps(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> StepPage:
+    """A run's transcript. Steps are only ever added, so `offset` also gives what is new."""
+    state = await caller.cluster.aload((await caller.node(id)).id)
+    steps, total = steps_of(state, offset, limit)
+    return StepPage(steps=steps, total=total)
+
+
+@router.get(
+    "/runs/{id}/steps/{step}/media/{number}", response_class=Response, responses={200: {"content": {"*/*": {}}}}
+)
+async def get_medium(caller: Calling, id: str, step: Index, number: Index) -> Response:
+    """A picture or a document of a step."""
+    state = await caller.cluster.aload((await caller.node(id)).id)
+    for block in media_of(state, step)[number : number + 1]:
+        kind = block["source"]["media_type"]
+        return Response(block["source"]["data"], media_type=kind if kind in _SHOWN_AS_THEY_ARE else None)
+    raise NotFound(f"Step {step} of run {id} has no medium {number}.")
+
+
+@router.post("/runs/{id}/cancel", response_model=schemas.Run)
+async def cancel_run(caller: Calling, id: str, body: Why | None = None) -> Json:
+    """Cancel a run and everything below it. Its parent is told, and goes on."""
+    await caller.cluster.acancel((await caller.node(id)).id, (body and body.reason) or "someone cancelled it")
+    return (await _listed(caller, [await caller.node(id)]))[0]

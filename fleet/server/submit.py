@@ -1,0 +1,154 @@
+"""`POST /v1/jobs`."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import math
+from typing import Annotated, Any, Literal, Self, cast
+
+from fastapi import HTTPException, Response
+from pydantic import Field, model_validator
+
+from fleet.cluster.client.as_json import job_json
+from fleet.cluster.client.submission import JobOptions
+from fleet.core import limits
+from fleet.core.media import Content, Document, Image, as_content
+from fleet.core.messages import Json, Message
+from fleet.core.records import checked_id, digest
+from fleet.core.state import State
+from fleet.engine.addresses import UnknownAgent
+from fleet.server import schemas
+from fleet.server.access import Caller, Calling, api_router
+from fleet.server.schemas import Body
+
+router = api_router("jobs")
+
+MOST_PROMPTS = 100_000
+_ROOM_SECONDS = 20  # how long a job waits for a full Redis to make room
+
+Budget = Annotated[float, Field(gt=0, le=limits.LARGEST_BUDGET)] | Literal["inf"]
+Seconds = Annotated[float, Field(gt=0, le=10**9)]
+Count = Annotated[int, Field(ge=1, le=2**31)]
+
+
+def dollars(budget: Budget | None) -> float | None:
+    return math.inf if budget == "inf" else budget
+
+
+class Limits(Body):
+    budget: Budget | None = Field(
+        default=None, description='Dollars for the whole job. The default is 5; "inf" lifts the cap.'
+    )
+    item_budget: Budget | None = None
+    max_depth: Annotated[int, Field(ge=0, le=1000)] | None = None
+    max_runs: Count | None = None
+    max_turns: Count | None = None
+    timeout: Seconds | None = None
+    tool_timeout: Seconds | None = None
+    patience: Seconds | None = None
+
+    def as_limits(self) -> limits.Limits:
+        budgets: Json = {"budget": dollars(self.budget), "item_budget": dollars(self.item_budget)}
+        return limits.Limits(**dict(self) | budgets)
+
+
+class Medium(Body):
+    type: Literal["image", "document"]
+    data: str = Field(description="The file, in base64")
+
+
+Prompt = str | Annotated[list[str | Medium], Field(min_length=1, max_length=200)]
+
+
+async def content_of(prompt: Prompt) -> Content:
+    def decode(part: str | Medium) -> object:
+        if isinstance(part, str):
+            return part
+        return (Image if part.type == "image" else Document)(base64.b64decode(part.data, validate=True))
+
+    content = prompt if isinstance(prompt, str) else await asyncio.to_thread(lambda: as_content([*map(decode, prompt)]))
+    if not content:
+        raise ValueError("The prompt is empty. Give the agent something to do.")
+    return content
+
+
+class Turn(Body):
+    role: Literal["user", "assistant"]
+    content: Prompt
+
+
+class Submission(Body):
+    """Give one of `prompt`, `messages` and `prompts`."""
+
+    agent: str
+    prompt: Prompt | None = None
+    messages: Annotated[list[Turn], Field(min_length=1)] | None = Field(
+        default=None, description="A conversation to go on with"
+    )
+    prompts: Annotated[list[str], Field(max_length=MOST_PROMPTS)] | None = Field(
+        default=None, description="Makes a batch"
+    )
+    limits: Limits | None = None
+    id: str | None = Field(default=None, description="Submitting the same again gives the same job")
+    priority: Annotated[int, Field(ge=-(2**31), le=2**31)] | None = None
+    window: Count | None = None
+    detach: bool | None = None
+    economy: bool | None = None
+    economy_deadline: Seconds | None = None
+    meta: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_input(self) -> Self:
+        if sum(each is not None for each in (self.prompt, self.messages, self.prompts)) != 1:
+            raise ValueError("Give exactly one of prompt, messages and prompts")
+        return self
+
+
+async def agent_names(caller: Caller) -> list[str]:
+    if app := caller.site.app:
+        return app.names
+    return sorted({name for worker in await caller.cluster.aworkers() for name in worker.agents})
+
+
+async def _check_agent(caller: Caller, name: str) -> None:
+    if not (names := await agent_names(caller)):
+        raise HTTPException(
+            503, "No worker is running, so no agent is known. Start one, or give `fleet serve` the app."
+        )
+    if name not in names:
+        raise ValueError(f"There is no agent {name!r:.120}. There are: {', '.join(names)}.")
+
+
+def _options(caller: Caller, body: Submission) -> JobOptions:
+    options = {name: value for name, value in body if name in JobOptions.__annotations__ and value is not None}
+    meta = body.meta or {}
+    if meta.get("command") == "research" or "keep_until_collected" in meta:  # commands would act on its other keys
+        raise ValueError('In meta, "command": "research" and "keep_until_collected" are Fleet\'s own.')
+    if (body.priority or 0) > 0:
+        caller.require_operator("go before other jobs with a priority above zero")
+    if caller.tenant and body.id is not None:  # so that no tenant can take, or probe for, another's ids
+        options["id"] = digest(caller.tenant, checked_id(body.id), size=12)
+    return cast(JobOptions, options)
+
+
+@router.post("/jobs", status_code=201, response_model=schemas.Job, response_model_exclude_unset=True)
+async def submit(caller: Calling, body: Submission, response: Response) -> Json:
+    """Store a job or a batch, and answer at once."""
+    cluster, options = caller.cluster, _options(caller, body)
+    await _check_agent(caller, body.agent)
+    bounds = body.limits.as_limits() if body.limits else None
+    try:
+        if body.prompts is not None:
+            job = await cluster.amap(body.agent, body.prompts, bounds, **options)
+        else:
+            turns = [(turn.role, turn.content) for turn in body.messages or ()] or [("user", body.prompt or "")]
+            start = State(messages=[Message(role, await content_of(content)) for role, content in turns])
+            async with asyncio.timeout(_ROOM_SECONDS):
+                job = await cluster.asubmit(body.agent, start, bounds, **options)
+    except UnknownAgent:
+        raise HTTPException(503, f"No live worker has the agent {body.agent!r} yet.") from None
+    except TimeoutError:
+        raise HTTPException(503, "Redis is full or does not answer. Try again, with an id to be safe.") from None
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job_json(await job.aprogress())

@@ -1,0 +1,9 @@
+"""The app that the server is tried on. Files in the folder GATES hold its work back."""
+
+from fleet import Agent
+from fleet.testing import FakeModel
+from tests.cli.shop import PRICE, payer, spender, tree  # noqa: F401
+
+echo = Agent(
+    FakeModel(lambda request: f"Echo: {request.messages[-1].text}", price=PRICE), name="echo", description="Repeats"
+)
