@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from fleet.core.errors import FleetError, NotFound
+from fleet.core.results import Unstorable
 from fleet.core.text import one_line
 from fleet.stores.base import Unreachable
 
@@ -58,7 +59,7 @@ def response_for(error: Exception) -> JSONResponse:
     if isinstance(error, NotFound):
         return error_response(404, str(error))
     if isinstance(error, ValueError | FleetError):
-        return error_response(422 if isinstance(error, ValueError) else 409, one_line(str(error), 2000))
+        return error_response(422 if isinstance(error, ValueError | Unstorable) else 409, one_line(str(error), 2000))
     return error_response(500, "The server failed. Its log has the cause.")
 
 
