@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from fleet.cluster.client.cluster import Cluster as Cluster
     from fleet.cluster.client.job import Item as Item
     from fleet.cluster.client.job import Job as Job
+    from fleet.context.lifespans import lifespan as lifespan
+    from fleet.context.values import job_context as job_context
     from fleet.core.context import ToolContext as ToolContext
     from fleet.core.context import finish as finish
     from fleet.core.context import report_usage as report_usage
@@ -73,6 +75,8 @@ _MODULES = {
     "cluster.client.cluster": "Cluster",
     "cluster.client.job": "Item Job",
     "stores.redis.snapshots": "JobStatus",
+    "context.lifespans": "lifespan",
+    "context.values": "job_context",
     "core.context": "ToolContext finish report_usage",
     "core.errors": "FatalToolError FleetError NoHumanError NotFound NoWorker Revise ToolError",
     "core.run_errors": "JobPaused RunCancelled RunFailed",

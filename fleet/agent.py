@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from fleet import event_loop
+from fleet.context.values import checked_context, checked_tenant, job_context
 from fleet.core.errors import FatalToolError
 from fleet.core.history import RunStatus, StopCause
 from fleet.core.limits import Limits
@@ -18,7 +19,7 @@ from fleet.core.prompts import as_state
 from fleet.core.run_errors import error_of
 from fleet.core.state import State
 from fleet.engine.addresses import AgentFactory
-from fleet.engine.caller import enclosing
+from fleet.engine.caller import Caller, enclosing
 from fleet.engine.definition import Definition
 from fleet.engine.start import advance
 from fleet.notifications.registry import checked_origin
@@ -32,20 +33,43 @@ class Agent(Definition):
 
     _as_tools = staticmethod(lambda tools: as_tools([tools]))
 
-    def run(self, prompt: str | State, limits: Limits | None = None, *, origin: Json | str | None = None) -> Any:
+    def run(
+        self,
+        prompt: str | State,
+        limits: Limits | None = None,
+        *,
+        origin: Json | str | None = None,
+        context: Json | None = None,
+        tenant: str | None = None,
+    ) -> Any:
         """Run to the end and return the answer. Pass a State to keep the history, or to continue one."""
         caller = enclosing()
-        work = advance(self, as_state(prompt), limits, caller, checked_origin(origin))
+        work = advance(self, as_state(prompt), limits, caller, **_job_options(caller, origin, context, tenant))
         if not caller and asyncio._get_running_loop() is event_loop.shared_loop():  # in a reporter or a factory
             with concurrent.futures.ThreadPoolExecutor(1) as thread:
                 return _answer(thread.submit(asyncio.run, work).result())
         return _answer(event_loop.wait_for(work, caller.loop if caller else None))
 
-    async def arun(self, prompt: str | State, limits: Limits | None = None, *, origin: Json | str | None = None) -> Any:
+    async def arun(
+        self,
+        prompt: str | State,
+        limits: Limits | None = None,
+        *,
+        origin: Json | str | None = None,
+        context: Json | None = None,
+        tenant: str | None = None,
+    ) -> Any:
         """`run`, for async code. Cancelling it cancels the whole tree."""
         caller = enclosing()
-        work = advance(self, as_state(prompt), limits, caller, checked_origin(origin))
+        work = advance(self, as_state(prompt), limits, caller, **_job_options(caller, origin, context, tenant))
         return _answer(await (event_loop.on_loop(work, caller.loop) if caller else work))
+
+
+def _job_options(caller: Caller | None, origin: object, context: object, tenant: object) -> Json:
+    data, name, outer = checked_context(context), "" if tenant is None else checked_tenant(tenant), job_context()
+    if caller and (data not in (None, outer.data) or name not in ("", outer.tenant)):
+        raise ValueError("A run inside a tool is part of its job, and has that job's context and tenant.")
+    return {"origin": checked_origin(origin), "context": data, "tenant": name}
 
 
 def _answer(state: State) -> Any:

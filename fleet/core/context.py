@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from fleet.core.errors import FleetError
-from fleet.core.messages import ToolCall
+from fleet.core.messages import Json, ToolCall
 from fleet.core.records import digest
 from fleet.core.state import State
 from fleet.core.usage import Usage
@@ -23,6 +23,9 @@ class ToolContext(ABC):
     call: ToolCall
     turn: int
     item: int | None = None  # which input of a batch this is
+    data: Json  # the job's `context=`
+    tenant: str | None
+    resources: Mapping[str, Any]  # what the lifespans have yielded
 
     @property
     def cancelled(self) -> threading.Event:

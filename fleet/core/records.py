@@ -118,3 +118,7 @@ class JobSpec:
     request: str = ""  # a digest of what was asked, to tell a repeated submission from another one
     meta: Json = field(default_factory=dict)  # the submitter's own small facts; every claim carries them
     by_name: bool = False  # its agent's own limits are unknown until a worker has added them
+    tenant: str = ""
+    context: Json | None = field(default=None, repr=False)  # for its tools, rules and factories, and nobody else
+    notify: str = ""  # the registered channel that is told when it ends
+    stream: bool = False  # its replies are streamed even before anyone watches

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from fleet.context.values import NO_RESOURCES
 from fleet.core.callbacks import Interruption
 from fleet.engine.addresses import AgentScope, App
 from fleet.engine.definition import Definition
@@ -47,6 +48,7 @@ class Host(ABC):
         self.name, self.queues = (self.cluster.name, self.cluster.queues) if self.cluster else ("", ())
         self.quarantine, self.lines = Quarantine(self.slots), Lines()
         self.draining = False
+        self.resources = NO_RESOURCES
         self.recent_cancels: dict[str, CancelRequest] = {}  # by target
         self.inline: dict[str, asyncio.Task[Any]] = {}  # by run id
         self.starting = asyncio.Lock()  # held by the parent whose inline children are being started

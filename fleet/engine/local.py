@@ -11,10 +11,10 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from fleet.context.lifespans import Lifespans
 from fleet.core.errors import NotFound
 from fleet.core.history import Charge, Reply, RunStatus, now
 from fleet.core.limits import Limits
-from fleet.core.messages import Json
 from fleet.core.pauses import pause_message
 from fleet.core.records import AddressStep, JobSpec, Record, Via
 from fleet.core.run_errors import JobPaused
@@ -41,7 +41,7 @@ _running: set[State] = set()
 _lingering: dict[asyncio.Task[None], MemoryStore] = {}  # the event loop holds tasks only weakly
 
 
-async def run_here(agent: Definition, state: State, limits: Limits | None, origin: Json | None) -> State:
+async def run_here(agent: Definition, state: State, limits: Limits | None, **options: Any) -> State:
     """Advance `state` to its end. What is in the background, itself included, goes on afterwards on the same loop."""
     if state in _running or background.is_running(state.id):
         raise ValueError(f"Run {state.id} is running already. Give each run a State of its own.")
@@ -49,13 +49,15 @@ async def run_here(agent: Definition, state: State, limits: Limits | None, origi
         agent.store.check(state)
     at_a_terminal = all(stream and not stream.closed and stream.isatty() for stream in (sys.stdin, sys.stderr))
     above = AgentScope(reporter=Terminal(), human=TerminalHuman() if at_a_terminal else None)
-    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits), created=now(), origin=origin)
+    job = JobSpec(state.id, agent.name or "agent", limits=agent.job_limits(limits), created=now(), **options)
     store, tables, tasks = MemoryStore(job), MemoryTables(), Tasks()
     observers: list[Observer] = [Outbox(tables, tasks), *filter(None, [Spans.if_wanted()])]
     runner = Runner(store, Slots(SLOTS), tables, observers=observers, tasks=tasks)
     store.on_halt, store.on_large = runner.interrupt, lambda: gc_tuning.collect_seldom(store)
+    lifespans = Lifespans()
     _running.add(state)
     try:
+        runner.resources = await lifespans.open()
         for child in await _take_in(store, state, _root_record(state, job, agent)):
             background.start(runner, child, above.below(agent), None)
         if state.record.background:
@@ -66,8 +68,9 @@ async def run_here(agent: Definition, state: State, limits: Limits | None, origi
         _running.discard(state)
         if all(task.done() for task in runner.tasks):
             gc_tuning.collect_as_before(store)
+            await lifespans.close()
         else:
-            _lingering[lingering := asyncio.create_task(_until_done(runner.tasks))] = store
+            _lingering[lingering := asyncio.create_task(_linger(runner, lifespans))] = store
             lingering.add_done_callback(lambda _: gc_tuning.collect_as_before(_lingering.pop(lingering)))
     return state
 
@@ -85,6 +88,11 @@ async def _wait_for_root(runner: Runner, store: MemoryStore, work: asyncio.Task[
     if isinstance(work.result(), Paused):
         message = pause_message(store.pause_cause or "", job.limits.job_cap, *store.spent)
         raise JobPaused(f"{message} Pass this error's `state` to `run` to go on.", store.load(job.id))
+
+
+async def _linger(runner: Runner, lifespans: Lifespans) -> None:
+    await _until_done(runner.tasks)
+    await lifespans.close()
 
 
 async def _until_done(tasks: Iterable[asyncio.Task[Any]]) -> None:

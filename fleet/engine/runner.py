@@ -8,6 +8,7 @@ import dataclasses
 import os
 from collections.abc import Callable
 
+from fleet.context import values
 from fleet.core.callbacks import Interruption
 from fleet.core.codec import NewerFormat
 from fleet.core.context import current_call
@@ -63,6 +64,7 @@ class Runner(Host):
             seat.crashes, claim.state.stop = claim.crashes, None
             self.held[lease.token] = run = Run(self, lease, claim, above or AgentScope(), seat)
             tracing.current_run.set(run.state.record)
+            values.current.set(values.JobContext(claim.job.context, claim.job.tenant, self.resources))
             if on_claim:
                 on_claim(run)
             way_out = await run.work(self._work(run, inherits=above is not None, agent=agent))

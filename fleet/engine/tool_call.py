@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from fleet.context.values import job_context
 from fleet.core.callbacks import exits_contained, in_thread
 from fleet.core.context import ToolContext, current_call
 from fleet.core.endings import shortfall
@@ -42,6 +43,8 @@ class _Context(ToolContext):
     def __init__(self, run: Run, call: ToolCall) -> None:
         self._run, self.state, self.call, self.turn = run, run.state, call, run.state.turn
         self.parent, self.progress = children.Parent(run, call.id), _Progress()
+        job = job_context()
+        self.data, self.tenant, self.resources = job.data, job.tenant, job.resources
 
     @property
     def room(self) -> int:

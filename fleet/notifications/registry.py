@@ -113,6 +113,17 @@ def check_target(deliver: str) -> None:
     raise ToolError(f"Cannot deliver to {deliver!r}. Choose from: {choices}; or leave deliver out.")
 
 
+def checked_recipient(notify: object, has_app: bool) -> str:
+    """A process that submits by name may not have imported the app, and then cannot know its channels."""
+    if not isinstance(notify, str) or "/" in notify or not 0 < len(notify) <= 200:
+        raise ValueError("notify names a channel that the app has registered, as 'name' or 'name:chat', not a URL.")
+    target, known = Target.parse(notify), set(_registered())
+    if (has_app or channels) and not known & {target, target._replace(thread="")}:
+        choices = ", ".join(sorted(map(str, known))) or "none"
+        raise ValueError(f"Cannot notify {notify!r}. The app has registered: {choices}. See fleet.channels.register.")
+    return str(target)
+
+
 def checked_origin(origin: Any) -> Json | None:
     """An origin as it is stored. It may be given as `platform:chat[:thread]`."""
     if origin is None:

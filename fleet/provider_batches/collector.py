@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from fleet.core.errors import FleetError, describe
 from fleet.core.history import Note, now
-from fleet.core.records import Address, new_id
+from fleet.core.records import Address, JobSpec, new_id
 from fleet.limits.bounds import reply_of
 from fleet.models import Completion, ModelError, model_named
 from fleet.models.base import BatchApi, ErrorKind, Model
@@ -38,7 +38,7 @@ class Collecting(NamedTuple):
     store: RedisStore
     worker: str
     queues: Collection[str]
-    model_at: Callable[[Address, str], Model]  # the model of the agent at an address, for a job
+    model_at: Callable[[Address, JobSpec], Model]  # the model of the agent at an address, for a job
     draining: Callable[[], bool]
 
 
@@ -93,7 +93,7 @@ class _Tender:
 
     async def tend(self, pool: Pool) -> None:
         try:
-            api = self._find_api(pool)
+            api = await self._find_api(pool)
             for batch in pool.batches:
                 await self._follow(api, pool, batch)
             if pool.due or (pool.waiting and (pool.overdue or pool.halts < 0)):
@@ -109,8 +109,11 @@ class _Tender:
             asked = error.retry_after if isinstance(error, ModelError) else None
             await asyncio.sleep(min(asked or 0.5 + failing / 2, SLOWEST_POLL_SECONDS))
 
-    def _find_api(self, pool: Pool) -> BatchApi:
-        self._model = model = self._host.model_at(pool.route.address, pool.job_id)
+    async def _find_api(self, pool: Pool) -> BatchApi:
+        jobs = await self._host.store.jobs.some([pool.job_id])  # a pool may outlast a job that was pruned
+        self._model = model = self._host.model_at(
+            pool.route.address, jobs[0].spec if jobs else JobSpec(pool.job_id, "")
+        )
         if not model.batch_api:
             raise FleetError(f"The job has batches for {pool.route.model}, but its agent now uses {model.source}.")
         return model.batch_api

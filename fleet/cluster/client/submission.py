@@ -11,6 +11,7 @@ from typing import TypedDict, Unpack, cast
 from fleet.cluster.client.address_lookup import root_step
 from fleet.cluster.client.base import Client
 from fleet.cluster.intake import root_of
+from fleet.context.values import checked_context, checked_tenant
 from fleet.core import codec
 from fleet.core.errors import FleetError
 from fleet.core.history import now
@@ -20,7 +21,7 @@ from fleet.core.records import DEFAULT_QUEUE, JobSpec, checked_id, digest, new_i
 from fleet.core.results import as_plain
 from fleet.core.state import State
 from fleet.engine.definition import Definition, checked_limits
-from fleet.notifications.registry import checked_origin
+from fleet.notifications.registry import checked_origin, checked_recipient
 from fleet.stores.base import Child
 from fleet.stores.redis.jobs import Intake
 from fleet.stores.redis.snapshots import MEMORY_NOTICE
@@ -31,7 +32,7 @@ log = logging.getLogger("fleet")
 
 _LARGEST_META = 16_384
 _LARGEST = 2**31  # of a priority or a window
-_OPTION_TYPES = {"priority": numbers.Real, "window": numbers.Real, "detach": int, "economy": int}
+_OPTION_TYPES = {"priority": numbers.Real, "window": numbers.Real, "detach": int, "economy": int, "stream": int}
 
 
 class JobOptions(TypedDict, total=False):
@@ -43,6 +44,10 @@ class JobOptions(TypedDict, total=False):
     economy_deadline: float  # seconds from now, after which turns go to live calls
     origin: Json | str  # where results marked "origin" are delivered
     meta: Json  # a few facts of your own, kept with the job
+    context: Json  # for the job's tools, rules and factories. The model never sees it.
+    tenant: str  # whose budget, concurrency and turns the job shares
+    notify: str  # a registered channel, as `name` or `name:chat`, that is told when the job ends
+    stream: bool  # stream replies from the start, for a watcher who is about to come
 
 
 async def job_spec(
@@ -88,6 +93,9 @@ async def job_spec(
         raise TypeError(f"meta is a dict, such as {{'ticket': 'T-1'}}, not {type(options['meta']).__name__}.")
     if len(codec.pack(job.meta)) > _LARGEST_META:
         raise ValueError(f"meta may take {_LARGEST_META:,} bytes at most. Keep larger things elsewhere.")
+    job.context, job.stream = checked_context(options.get("context")), bool(options.get("stream"))
+    job.tenant = checked_tenant(options["tenant"]) if "tenant" in options else ""
+    job.notify = checked_recipient(options["notify"], isinstance(agent, Definition)) if "notify" in options else ""
     if isinstance(agent, Definition):
         job.name, job.queue = agent.name or job.name, agent.queue or home
         job.limits = await asyncio.to_thread(agent.job_limits, limits, batch)
@@ -118,7 +126,8 @@ async def make_job(store: RedisStore, job: JobSpec, start: State | None) -> None
 
 def _asks(job: JobSpec) -> object:
     _, path, arguments = job.address[0]
-    return path, None if isinstance(arguments, list) else arguments, job.batch, job.request  # see root_step
+    arguments = None if isinstance(arguments, list) else arguments  # see root_step
+    return path, arguments, job.batch, job.request, job.tenant, job.context
 
 
 async def when_there_is_room(attempt: Callable[[], Awaitable[Intake | JobSpec]]) -> Intake | JobSpec:

@@ -25,9 +25,11 @@ from fleet.cluster.intake import admit_items
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.span_queue import SpanQueue
+from fleet.context import values
+from fleet.context.lifespans import Lifespans
 from fleet.core.callbacks import exits_contained
 from fleet.core.errors import FleetError
-from fleet.core.records import DEFAULT_QUEUE, Address, new_id
+from fleet.core.records import DEFAULT_QUEUE, Address, JobSpec, new_id
 from fleet.engine.addresses import AgentScope, App, resolve
 from fleet.engine.caller import worker_process
 from fleet.engine.finalize import overdue
@@ -54,6 +56,7 @@ log = logging.getLogger("fleet")
 
 CONCURRENCY = 500
 GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
+_CLOSING_SECONDS = 15
 
 
 class Worker:
@@ -85,6 +88,7 @@ class Worker:
         membership = Membership(app, self.name, self.queues, self.lease / 2, self.feed, Economy(Pools(self.store.link)))
         observers: list[Observer] = [self.outbox, *filter(None, [self.spans])]
         self.runner = Runner(self.store, Slots(concurrency), self.store, membership, observers, tasks)
+        self._lifespans = Lifespans()
         self._feeding: set[str] = set()
         self._told_to_stop = asyncio.Event()
         self._drained = vital.start_task("the drain", self._drain(), self.loop)
@@ -104,6 +108,7 @@ class Worker:
         for agent in self.app.paths:
             agent.model.prepare()
         share_celery_app()
+        self.runner.resources = wait_for(self._lifespans.open(), self.loop)
         for number in (signal.SIGTERM, signal.SIGINT):
             handle_signal(number, self._on_stop_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
@@ -163,9 +168,10 @@ class Worker:
         """Do this on the runs' loop, from any thread."""
         self.loop.call_soon_threadsafe(lambda: self.runner.tasks.spawn(work()))
 
-    def _model_at(self, address: Address, job_id: str) -> Model:
+    def _model_at(self, address: Address, job: JobSpec) -> Model:
+        values.current.set(values.JobContext(job.context, job.tenant, self.runner.resources))
         with exits_contained():
-            model: Model = resolve(address, AgentScope(), self.app, job_id).agent.model
+            model: Model = resolve(address, AgentScope(), self.app, job.id).agent.model
         return model
 
     def feed(self, job_id: str) -> None:
@@ -211,6 +217,11 @@ class Worker:
         with contextlib.suppress(TimeoutError):  # if Redis is away, the lease runs out instead
             async with asyncio.timeout(3):
                 await on_loop(self.heartbeat_store.workers.retire(self.id), self.heartbeat_loop)
+        try:
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await self._lifespans.close()
+        except TimeoutError:
+            log.error("The lifespans did not close within %g s.", _CLOSING_SECONDS)
         await asyncio.sleep(0.25)  # one more tick of the hub, for the last task events
         consumer.stop()
         threading.Timer(3, self._exit, [0]).start()  # Celery cannot say goodbye to a Redis that is away
