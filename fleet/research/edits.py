@@ -3,7 +3,6 @@
 Whatever else was changed in it, such as colours or added rows, is not lost either: the file is copied first.
 """
 
-import calendar
 import math
 import re
 import shutil
@@ -30,6 +29,8 @@ from fleet.research.tables.workbook_writer import CUT_MARK
 
 ASK_AGAIN = "[ask again]"
 _NUMBER = re.compile(r"[+-]?\d{1,30}(?:[.,]\d{1,30})?(?:E[+-]\d\d)?", re.I)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH = re.compile("|".join(_MONTHS))
 _ISO_DATE = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 
 
@@ -225,12 +226,13 @@ def _same(old: str, new: str) -> bool:
         return True
     if old.lower() in ("true", "false"):
         return old.lower() == new.lower()
-    if _NUMBER.fullmatch(old) and _NUMBER.fullmatch(new):
-        before, after = (float(text.replace(",", ".")) for text in (old, new))
+    if _NUMBER.fullmatch(old.removesuffix("%")) and _NUMBER.fullmatch(new.removesuffix("%")):
+        before, after = (float(t.replace(",", ".").rstrip("%")) / (100 if "%" in t else 1) for t in (old, new))
         return math.isclose(before, after, rel_tol=1e-4 if "E" in new else 1e-9 if before % 1 else 1e-15)
-    if _ISO_DATE.fullmatch(old) and not _ISO_DATE.fullmatch(new):
-        year, month, *day = map(int, old.split("-"))
-        digits = new.replace(calendar.month_abbr[month], str(month)) if 1 <= month <= 12 else new
-        parts = sorted(map(int, re.findall(r"\d{1,8}", digits))) if re.fullmatch(r"[\d ./-]+", digits) else []
-        return any(parts == sorted([each, month, *day]) for each in (year, year % 100))
+    in_digits = _MONTH.sub(lambda month: str(_MONTHS.index(month[0]) + 1), new)
+    # A date takes the local order, and a range such as 10-15 is taken for a date.
+    as_date = not _ISO_DATE.fullmatch(new) if _ISO_DATE.fullmatch(old) else in_digits != new
+    if as_date and all(re.fullmatch(r"[\d ./-]{3,12}", text) for text in (old, in_digits)):
+        had, has = (sorted(int(part) % 100 for part in re.findall(r"\d+", text)) for text in (old, in_digits))
+        return had == has and all(year in old for year in re.findall(r"\d{4}", new))
     return False

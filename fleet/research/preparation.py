@@ -53,7 +53,9 @@ class Prepared:
         spec, wanted = submission.spec, submission.field_sets()
         fields = [field for field in spec.fields if any(field in each for each in wanted)]
         keys = dict(zip(fields, schema_keys(fields), strict=True))
-        whole = {self._is_short(item) for item in submission.items() if item.documents}
+        # A small model gets less: at three characters a token, half of its window.
+        short = min(SHORT_DOCUMENT_CHARS, agents.research(model=str(spec.model)).model.context_window * 3 // 2)
+        whole = {self._chars(item) <= short for item in submission.items() if item.documents}
         agent = agents.research(
             **spec.model_dump(mode="json", include={"model", "instructions", "corpus", "web", "semantic", "verify"}),
             fields=[field.model_dump(mode="json") for field in fields],
@@ -66,14 +68,14 @@ class Prepared:
 
         def prompt(item: Item) -> str:
             own = [keys[field] for field in item.fields] if len(wanted) > 1 else None
-            passages = self._passages(item.documents) if item.documents and self._is_short(item) else []
+            passages = self._passages(item.documents) if item.documents and self._chars(item) <= short else []
             return Task(question=item.question, fields=own, documents=item.documents, passages=passages).prompt
 
         return agent, map(prompt, submission.items())
 
-    def _is_short(self, item: Item) -> bool:
+    def _chars(self, item: Item) -> int:
         assert self.corpus
-        return sum(self.corpus.contents.files[name].chars for name in item.documents or ()) <= SHORT_DOCUMENT_CHARS
+        return sum(self.corpus.contents.files[name].chars for name in item.documents or ())
 
     def _passages(self, names: Sequence[str]) -> Any:
         corpus = self.corpus

@@ -4,11 +4,15 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fleet.research.answers.citations import Retrieved, Sources, check_value
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.answers.figures import follows
+from fleet.research.answers.quotes import folded
 from fleet.research.documents.document import Builder
+from fleet.research.documents.text import clean
 from fleet.research.ledger.ledger import Ledger
 from fleet.testing.server import Call, Failure
 from tests.research.scripts import checking, cited, thorough
@@ -211,3 +215,38 @@ def test_a_quote_is_widened_to_its_sentence(text, sentence):
 )
 def test_a_number_or_date_must_follow_from_its_sentences(field, value, sentences, verdict):
     assert follows(Field.parse(field), value, sentences) is verdict
+
+
+WORDS = st.sampled_from(
+    [
+        "We",
+        "not",
+        "sell.",
+        "Straße",
+        "ﬁve",
+        "e.g.",
+        "2.5",
+        "10-15",
+        "«été»",
+        "**x**",
+        "(a)",
+        "|",
+        "北京。",
+        "İzmir",
+        "-",
+        "#",
+        "1,2",
+    ]
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.lists(st.tuples(WORDS, st.sampled_from([" ", "\n", "\n\n"])), min_size=6, max_size=30), st.data())
+def test_any_words_copied_from_a_text_hold_and_their_figures_follow(pieces, data):
+    first = data.draw(st.integers(0, len(pieces) - 5))
+    pieces[first : first + 1] = [("Backups", " "), ("last", "\n")]
+    text = "".join(word + gap for word, gap in pieces)
+    quote = " ".join(word for word, _ in pieces[first : first + 5])
+    [citation] = checked([quote], text, retrieved=[clean(text)], unit="line").citations
+    assert not citation.problem and folded(quote) in folded(citation.quote)
+    assert follows(ANSWER, quote, " ".join(citation.quote.split())) is True

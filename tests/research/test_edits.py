@@ -146,3 +146,25 @@ def test_a_file_whose_edits_cannot_be_read_is_left_alone(sheet, out):
     with pytest.raises(FleetError, match=r"left alone.*line 6"):
         sheet.write()
     assert out.read_text() == broken
+
+
+@pytest.mark.parametrize(
+    ("written", "found", "is_edit"),
+    [
+        ("10-15", "Oct-15", False),
+        ("0.5", "50%", False),
+        ("2019-03-01", "3/1/19", False),
+        ("10-15", "15-10", True),
+        ("2019-03-01", "2019-01-03", True),
+        ("2019-03-01", "3/2/19", True),
+        ("2019-03-01", "3/1/1919", True),
+        ("1000000000001", "1000000000002", True),
+        ("oslo", "Oslo", True),
+    ],
+)
+def test_an_edit_is_told_from_a_new_format(tmp_path, out, written, found, is_edit):
+    sheet = finish(sheet_of(tmp_path / "q.csv", "question\na\n"), outcome_of(written))
+    sheet.write()
+    save(out, [read(out)[0] | {"answer": found}])
+    sheet.write()
+    assert read(out)[0]["answer"] == (found if is_edit else written)

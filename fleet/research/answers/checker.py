@@ -17,6 +17,7 @@ from fleet.core.state import State
 from fleet.research.answers.citations import sentences_of
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.answers.outcome import Status, Value
+from fleet.research.answers.task import prompt_of
 
 NAME = "checker"
 _RULES = """\
@@ -84,5 +85,5 @@ def _item(field: Field, value: Value) -> bytes:
 def _judged(run: State) -> list[tuple[bytes, Json]]:
     if not (run.stop and run.status == RunStatus.DONE):
         return []
-    asked = orjson.loads(run.messages[0].text)
+    asked = orjson.loads(prompt_of(run))
     return [(orjson.dumps(asked[key]), verdict) for key, verdict in run.stop.answer.items()]

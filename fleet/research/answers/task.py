@@ -4,10 +4,16 @@ from typing import Self
 
 import pydantic
 
-from fleet.core.messages import Json
+from fleet.core.history import InputMessage
+from fleet.core.messages import Json, text_of
 from fleet.core.state import State
 
 _MARK = "\n\nTask: "
+
+
+def prompt_of(state: State) -> str:
+    """From the history, which keeps it even when a long run's prompt is shortened."""
+    return next((text_of(entry.content) for entry in state.history if isinstance(entry, InputMessage)), "")
 
 
 class Task(pydantic.BaseModel):
@@ -36,5 +42,5 @@ class Task(pydantic.BaseModel):
     @classmethod
     def of(cls, state: State) -> Self:
         """A subagent's prompt was written by a model, so no details are read from it."""
-        prompt = state.messages[0].text
+        prompt = prompt_of(state)
         return cls(question=prompt) if state.parent_id else cls.parse(prompt)

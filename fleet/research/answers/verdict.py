@@ -13,7 +13,7 @@ from fleet.research.answers.answer_form import schema_keys
 from fleet.research.answers.citations import Retrieved, Sources, check_value, is_blank
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Outcome, Run, Status, Value, row_status
-from fleet.research.answers.task import Task
+from fleet.research.answers.task import Task, prompt_of
 from fleet.research.spec import Spec
 
 _TASK_CHARS = 300
@@ -79,8 +79,8 @@ def _despite_setbacks(fields: Sequence[Field], values: list[Value], tree: Sequen
 def _lost_researcher(tree: Sequence[State]) -> str:
     """How a researcher fell short whose question no other one answered, or nothing."""
     researchers = [run for run in tree[1:] if run.name != checker.NAME]
-    answered = {run.messages[0].text for run in researchers if run.status == RunStatus.DONE}
-    lost = (run for run in researchers if not (run.messages and run.messages[0].text in answered))
+    answered = {prompt_of(run) for run in researchers if run.status == RunStatus.DONE}
+    lost = (run for run in researchers if prompt_of(run) not in answered)
     return next((shortfall(run.name, run.stop) for run in lost if run.stop), "") or ""
 
 
@@ -114,7 +114,7 @@ def _run(state: State, began: int) -> Run:
     return Run(
         agent=state.name,
         depth=state.record.depth,
-        task=state.messages[0].text[:_TASK_CHARS] if state.parent_id and state.transcript else "",
+        task=prompt_of(state)[:_TASK_CHARS] if state.parent_id else "",
         model=replies[0].source.partition("/")[2] if replies else "",
         status=state.status.value,
         start=max((replies[0].started if replies else end) - began, 0) / 1e6,
