@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # Tests spend much of their time waiting for other processes, so there are more of them than cores.
-JOBS ?= 5
+JOBS ?= 4
 BIN := .venv/bin
 READY := .venv/ready
 DEMO := .fleet/demo
@@ -13,7 +13,7 @@ demo: $(READY)
 	@cat $(DEMO)/answers.csv
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup
 
 unit: $(READY)
 	$(BIN)/pytest tests/unit

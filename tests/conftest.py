@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -9,13 +10,26 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Hundreds of processes import Fleet, and each would compile it again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+_SHARING_A_CLUSTER = ("behaviour", "money", "research")
 _in_unit_test = False
 
 
 def pytest_itemcollected(item):
-    """A test's folder gives its tier."""
-    folder = item.path.relative_to(item.config.rootpath / "tests").parts[0]
+    """A test's folder gives its tier. Tests that share a cluster go to the same process, so that it starts once."""
+    folder = item.path.parent.name
     item.add_marker(folder if folder in ("unit", "operations") else "integration")
+    item.add_marker(pytest.mark.xdist_group(folder if folder in _SHARING_A_CLUSTER else f"{folder}-{item.path.stem}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,8 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+from tests.support.forking import start_fleet
 from tests.support.waiting import wait_until
 
 APP = str(Path(__file__).with_name("shop.py"))
@@ -32,7 +34,13 @@ class Shell:
         return process
 
     def __call__(self, *words, code=0, stdin=""):
-        return finish(self.start(*words, stdin=subprocess.PIPE), code, stdin)
+        if stdin or "FLEET_URL" not in self.env:  # these tests see the command start from nothing
+            return finish(self.start(*words, stdin=subprocess.PIPE), code, stdin)
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+            process = start_fleet(words, self.env, {1: out.name, 2: err.name}, self.folder)
+            process.join(120)
+            process.kill()
+            return _checked(subprocess.CompletedProcess(words, process.exitcode, out.read(), err.read()), code)
 
     def json(self, *words, code=0):
         return json.loads(self(*words, "--json", code=code).stdout)
@@ -56,8 +64,12 @@ class Shell:
 
 def finish(process, code=0, stdin=None):
     out, err = process.communicate(stdin, timeout=120)
-    assert process.returncode == code and "Traceback" not in (err or ""), f"exit code {process.returncode}: {err}"
-    return subprocess.CompletedProcess(process.args, code, out, err)
+    return _checked(subprocess.CompletedProcess(process.args, process.returncode, out, err), code)
+
+
+def _checked(done, code):
+    assert done.returncode == code and "Traceback" not in (done.stderr or ""), f"{done.returncode}: {done.stderr}"
+    return done
 
 
 def read_until(stream, text):

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import multiprocessing
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -14,32 +12,11 @@ import redis
 
 from fleet import Cluster
 from fleet.cluster.embedded.server import server_binary
+from tests.support.forking import start_fleet
 from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
 APP = "tests.faults.app"
-
-# Workers are forked from a process that has done the imports, since some tests need dozens.
-_processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    [
-        "fleet.cli.worker",
-        "fleet.agent",
-        "fleet.testing",
-        "fleet.cluster.celery.transport",
-        "celery.worker.consumer",
-        __name__,
-    ]
-)
-
-
-def _work(words, env, log):
-    from fleet.cli import main
-
-    os.environ.clear()
-    os.environ.update(env)
-    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
-    sys.exit(main(words))
 
 
 class Redis:
@@ -105,8 +82,7 @@ class Rig:
 
     def start_worker(self, *options, app=APP, wait=True, **env):
         words = ["worker", str(app), "--url", self.url, "--log-format", "text", *options]
-        process = _processes.Process(target=_work, args=(words, self.env | env, str(self.folder / "workers.log")))
-        process.start()
+        process = start_fleet(words, self.env | env, {2: self.folder / "workers.log"})
         self.workers[process.pid] = process
         if wait:
             wait_until(lambda: self.worker_id(process.pid) or not process.is_alive(), "the worker's start")

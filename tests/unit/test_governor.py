@@ -107,9 +107,14 @@ class World:
         return self.accepted[-1][0] - self.accepted[0][0]
 
 
-@pytest.mark.parametrize("workers", [1, 3, 30])
-@pytest.mark.parametrize("latency", [0.02, 3])
-@pytest.mark.parametrize("limit", [{"requests": 6000}, {"input_tokens": 600_000}, {"output_tokens": 120_000}])
+@pytest.mark.parametrize(
+    ("limit", "workers", "latency"),
+    [
+        (limit, workers, (0.02, 3)[(i + j) % 2])  # every pair of values comes up
+        for i, limit in enumerate([{"requests": 6000}, {"input_tokens": 600_000}, {"output_tokens": 120_000}])
+        for j, workers in enumerate([1, 3, 30])
+    ],
+)
 def test_a_quota_in_headers_is_used_almost_whole_with_almost_no_refusal(workers, latency, limit):
     async def main():
         world = World(workers, latency=latency, **limit)

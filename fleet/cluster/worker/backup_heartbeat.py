@@ -8,6 +8,7 @@ goes on using CPU time, this process renews the lease. A worker that is frozen o
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import subprocess
@@ -46,7 +47,7 @@ class BackupHeartbeat:
 
 
 def _watch(pid: int, worker_id: str, lease_seconds: float) -> None:
-    reported, cpu_seconds = time.monotonic(), None
+    reported, cpu_seconds = -math.inf, None  # there is no lease until the first heartbeat
     while os.getppid() == pid:
         if select.select([0], [], [], lease_seconds / 6)[0]:
             if not os.read(0, 4096):

@@ -105,8 +105,11 @@ class Worker:
         worker_process.set()
         wait_for(self.audit(), self.loop)  # an unreachable Redis is an error now, and only an outage later
         _raise_open_file_limit()
+        gc.disable()  # a provider's SDK makes thousands of classes, and no garbage
         for agent in self.app.paths:
             agent.model.prepare()
+        gc.freeze()  # what is loaded by now stays, so collections need not walk it again
+        gc.enable()
         share_celery_app()
         self.runner.resources = wait_for(self._lifespans.open(), self.loop)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -136,7 +139,6 @@ class Worker:
         collecting = Collecting(self.store, self.name, self.queues, self._model_at, lambda: self.runner.draining)
         vital.start_task("the collection of provider batches", collect(collecting), self.loop)
         vital.start_task("the delivery of notifications", self.outbox.serve(), self.loop)
-        gc.freeze()  # what is loaded by now stays, so collections need not walk it again
         collect_seldom(self)
         self.ready = True
         log.info("%s serves %s on %s.", self.name, ", ".join(self.app.names), ", ".join(self.queues))
