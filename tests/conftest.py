@@ -52,6 +52,6 @@ def no_outside_services():
     """No test can reach a real provider, collector or cluster through the environment that it was started in."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("ANTHROPIC_", "OPENAI_", "OTEL_")) or name == "FLEET_URL":
+            if name.startswith(("ANTHROPIC_", "OPENAI_", "OTEL_")) or name in ("FLEET_URL", "FLEET_HISTORY_URL"):
                 patch.delenv(name)
         yield

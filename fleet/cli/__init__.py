@@ -22,6 +22,8 @@ _COMMANDS = {
     "worker": ("worker", "run a worker for an app"),
     "jobs": ("jobs", "list jobs"),
     "status": ("jobs", "show how far a job has come and what it has cost"),
+    "show": ("show", "print a run's whole transcript, with each step's time and cost"),
+    "stats": ("stats", "count runs, failures, cost and time by agent, model, tool or tenant"),
     "tree": ("tree", "show a job's runs"),
     "cancel": ("control", "cancel a job, or one run and its subtree"),
     "resume": ("control", "go on with a paused or interrupted job"),

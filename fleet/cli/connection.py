@@ -87,8 +87,15 @@ def open_cluster(args: argparse.Namespace, app: str | None = None) -> Cluster:
 
 
 def job_or_latest(cluster: Cluster, id: str | None) -> Job:
+    from fleet.stores.history.database import HistoryUnavailable
+
     if id is None:
-        if not (jobs := cluster.jobs()):
+        try:
+            jobs = cluster.jobs(limit=1)
+        except HistoryUnavailable:  # an open job's status says what that means for it
+            if not (jobs := cluster.jobs(only_open=True)):
+                raise
+        if not jobs:
             raise FleetError("There is no job on this cluster. Start one with `fleet run` or `fleet research`.")
         id = jobs[-1].spec.id
     return cluster.job(id)

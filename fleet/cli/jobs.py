@@ -6,7 +6,8 @@ import argparse
 import contextlib
 import dataclasses
 
-from fleet.cli.connection import cluster_arguments, command_for, has_cluster, job_or_latest, open_cluster
+from fleet.cli.connection import at_least, cluster_arguments, command_for, has_cluster, job_or_latest, open_cluster
+from fleet.cli.filters import filter_arguments, filters_of
 from fleet.cli.summary import job_json, outcome_json, problem_of, resume_command, seconds_taken, spend_line
 from fleet.cli.terminal import counted, duration, money, say, show, show_json, show_table
 from fleet.cluster.client.cluster import Cluster
@@ -21,27 +22,38 @@ from fleet.core.usage import Usage
 from fleet.event_loop import wait_for
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
+_PAGE = 100
+
 Rows = list[tuple[str, str]]
 
 
 def jobs_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--open", action="store_true", help="only those that have not ended")
+    parser.add_argument(
+        "--limit", type=at_least(1), metavar="N", help=f"the latest N (default: {_PAGE}; with --json, all)"
+    )
+    parser.add_argument("--before", metavar="JOB", help="only those older than this job, for the next page")
     parser.add_argument("--json", action="store_true", help="print a JSON list")
+    filter_arguments(parser)
     cluster_arguments(parser)
 
 
 def jobs(args: argparse.Namespace) -> int:
-    found = []
+    found, filters, limit = [], filters_of(args), args.limit or (None if args.json else _PAGE)
     if has_cluster(args):
         with open_cluster(args) as cluster:
-            found = cluster.jobs(only_open=args.open)
+            found = cluster.jobs(args.open, limit=limit and limit + 1, before=args.before, **filters)
+    older, found = limit and len(found) > limit, found[-(limit or 0) :]
     if args.json:
         show_json([job_json(job) for job in found])
     elif not found:
-        say(f"There are no {'open ' * args.open}jobs {'on this cluster' if args.url else f'in {args.dir}'}.")
+        which = "such " * bool(filters) + "open " * args.open
+        say(f"There are no {which}jobs {'on this cluster' if args.url else f'in {args.dir}'}.")
     else:
         heading = ("JOB", "AGENT", "STATUS", "ITEMS", "FAILED", "RUNS", "COST", "AGE")
         show_table([heading, *map(_job_row, found)], right=range(3, 8))
+    if older:
+        say(f"There are older ones. Add --before {found[0].spec.id} to list them.")
     return 0
 
 

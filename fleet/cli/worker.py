@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 
 from fleet.cli.connection import at_least, cluster_arguments
 from fleet.cli.serving import address, log_arguments, start_logging
@@ -48,10 +49,13 @@ def worker(args: argparse.Namespace) -> int:
     start_logging(args)  # after the app, which may have set up logging of its own
     with contextlib.ExitStack() as stack:
         url, home = args.url, DEFAULT_QUEUE
+        history_url = os.environ.get("FLEET_HISTORY_URL") if url else None
         if not url:
             url, home = stack.enter_context(contextlib.closing(Embedded(args.dir))).url, home_queue(locate(args.app))
         queues = [home] if args.queues is None else args.queues.replace(",", " ").split()
-        process = Worker(app, url, concurrency=args.concurrency, queues=queues, grace=args.grace)
+        process = Worker(
+            app, url, concurrency=args.concurrency, queues=queues, grace=args.grace, history_url=history_url
+        )
         process.runner.observers.append(logs.Endings())
         if args.http:
             from fleet.cluster.worker import health

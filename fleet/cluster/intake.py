@@ -45,7 +45,8 @@ async def admit_items(store: RedisStore, job_id: str) -> None:
         items = [codec.unpack(item) for item in packed]
         prompts = [prompt for prompt, problem in items if not problem]
         if len(prompts) == 1 and first:  # the last item has only earlier ones to be compared with
-            prompts += [state.messages[0].text for state in await store.states([item_id(job_id, first - 1)]) if state]
+            earlier = await store.states([item_id(job_id, first - 1)], moved_too=False)
+            prompts += [state.messages[0].text for state in earlier if state]
         shared = shared_prefix(prompts)
         states = [_item(job, first + i, *item) for i, item in enumerate(items[:room])]
         for state in states:

@@ -91,7 +91,7 @@ async def _reserve_later(run: Run, wanted: Reserve) -> int:
             run.check()
             if result.broke and result.refused_by != JOB:
                 raise run.cut_off(StopCause.BUDGET)
-            if result.broke or result.paused:
+            if result.broke or result.paused or result.shed:
                 await placement.wait_for_resume(run, result.broke)
             result = await _ask_in_line(run, wanted, result.refused_by or JOB)
     return result.held

@@ -98,6 +98,7 @@ class CommitResult(NamedTuple):
     hungry: bool = False  # the job has room for more of its items
     job_ended: bool = False
     small: bool = False  # its job may use the slots that workers keep back
+    shed: bool = False  # its worker holds too much, so it gets no money and goes back to the queue
 
 
 class Claim(NamedTuple):

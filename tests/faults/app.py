@@ -61,7 +61,7 @@ def _results(request):
         elif call["name"] == "node_batch" and result.outcome == "done":
             yield from (item["output"] if item["ok"] else "!" for item in json.loads(result.content))
         else:
-            yield result.content if result.outcome == "done" else "!"
+            yield result.content.rstrip("\t") if result.outcome == "done" else "!"
 
 
 class Actor(Model):
@@ -86,11 +86,13 @@ class Actor(Model):
 
 
 @tool(read_only=True)
-async def read(context: ToolContext, label: str, gate: str = "", seconds: float = 0, kill: bool = False) -> str:
+async def read(
+    context: ToolContext, label: str, gate: str = "", seconds: float = 0, kill: bool = False, ballast: int = 0
+) -> str:
     """May be repeated"""
     mark = begin(label, context.state, kill, key=context.idempotency_key)
     await linger(label, gate, seconds)
-    return label + mark
+    return label + mark + "\t" * ballast  # which is stored with the run, and left out of its answer
 
 
 @tool

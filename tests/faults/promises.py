@@ -8,7 +8,7 @@ from fleet.event_loop import wait_for
 from tests.faults.plans import MARK
 
 # What a cluster keeps when it has no jobs: its workers, and Celery's bindings.
-_STANDING = re.compile(r"fleet:(pulse|workers|worker-info|lists)$|fleet:celery:_kombu\.binding")
+_STANDING = re.compile(r"fleet:(pulse|history|space|workers|worker-info|lists)$|fleet:celery:_kombu\.binding")
 
 
 def states_of(job):

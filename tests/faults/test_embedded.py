@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import redis
 
 from fleet import Cluster, FleetError
 from tests.faults import promises
@@ -43,6 +44,8 @@ def test_the_embedded_cluster_restarts_its_workers_and_its_redis(tmp_path, journ
     with Cluster.local(APP, workers=1, directory=tmp_path / "c") as cluster:
         job = cluster.submit("root", PROMPT)
         (attempt,) = journal.wait_for("slow")
+        with redis.Redis.from_url(cluster.url) as db:  # on a busy disk, Redis holds writes back for up to 2 s
+            wait_until(lambda: not db.info("persistence")["aof_buffer_length"])
         os.kill(attempt["pid"], signal.SIGKILL)
         os.kill(redis_pid(tmp_path / "c"), signal.SIGKILL)
         journal.open("g")

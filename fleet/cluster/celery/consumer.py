@@ -13,6 +13,7 @@ from celery.worker.control import control_command, ok
 from fleet.cluster.celery.app import celery_app
 from fleet.cluster.celery.pool import AsyncioPool
 from fleet.engine.runner import Runner
+from fleet.stores.redis.holdings import Holdings
 
 
 class _AttachPool(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -25,7 +26,12 @@ class _AttachPool(bootsteps.StartStopStep):  # type: ignore[misc]
 
 
 def consume(
-    url: str, runner: Runner, loop: asyncio.AbstractEventLoop, cancel: Callable[[str], None], ready: Callable[[], None]
+    url: str,
+    runner: Runner,
+    holdings: Holdings,
+    loop: asyncio.AbstractEventLoop,
+    cancel: Callable[[str], None],
+    ready: Callable[[], None],
 ) -> int:
     """Block the main thread until `stop`, and return an exit code. `ready` is called once, when first connected."""
     app = celery_app(url)
@@ -40,6 +46,7 @@ def consume(
         worker_detect_quorum_queues=False,
     )
     app.fleet_runner, app.fleet_loop = runner, loop  # for the pool, which Celery constructs
+    app.fleet_holdings = holdings
     app.steps["consumer"].add(_AttachPool)
 
     @control_command(name="revoke", variadic="task_id", signature="[id1 [id2 [... [idN]]]]")  # type: ignore[untyped-decorator]

@@ -69,6 +69,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         self._wants_room = True  # before looking, so that a slot freed meanwhile still wakes the hub
         slots = self.runner.slots
         room = (slots.size - slots.busy if urgent else slots.free) - (self._received - self._started)
+        room = int(min(room, self.app.fleet_holdings.room() - (self._received - self._started)))
         self._wants_room = room <= 0
         return room
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack, get_args
 
 from fleet.core.errors import FleetError
 from fleet.core.state import State
 from fleet.event_loop import anywhere, blocking
 from fleet.stores.base import CancelRequest, Child
+from fleet.stores.history.filters import Filters, JobFilter
+from fleet.stores.history.stats import By, Stat
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.snapshots import Node, Progress
+from fleet.stores.redis.stats import gather
 from fleet.stores.redis.store import RedisStore
 from fleet.stores.redis.workers import WorkerInfo
 
@@ -35,9 +39,30 @@ class Client:
         self.store = RedisStore(Link(url, patience=_PATIENCE_SECONDS), _message_for)
 
     @anywhere
-    async def ajobs(self, only_open: bool = False) -> list[Progress]:
-        """Every stored job, oldest first."""
-        return await self.store.jobs.find(only_open)
+    async def ajobs(
+        self,
+        only_open: bool = False,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        **filters: Unpack[Filters],
+    ) -> list[Progress]:
+        """The jobs that match, oldest first. With `limit`, the latest so many. `before` is a job to page from."""
+        chosen = JobFilter.of(**filters)
+        if limit is not None and not (isinstance(limit, int) and limit > 0):
+            raise ValueError(f"limit is a whole number above zero, not {limit!r}.")
+        if before is not None:
+            job = (await self.store.jobs.get(as_id(before))).facts
+            chosen = dataclasses.replace(chosen, before=(job.created, job.id))
+        return await self.store.jobs.find(chosen, only_open=only_open, limit=limit)
+
+    @anywhere
+    async def astats(self, by: By = "agent", **filters: Unpack[Filters]) -> dict[str, Stat]:
+        """Count, failures, cost and time of the finished runs of the jobs that match, dearest first."""
+        if by not in get_args(By):
+            raise ValueError(f"by is one of {', '.join(get_args(By))}, not {by!r}.")
+        found = await gather(self.store.link, by, JobFilter.of(**filters))
+        return dict(sorted(found.items(), key=lambda each: (-each[1].nanos, -each[1].total, each[0])))
 
     @anywhere
     async def aworkers(self) -> list[WorkerInfo]:
@@ -87,6 +112,7 @@ class Client:
     approve = blocking(aapprove)
     deny = blocking(adeny)
     jobs = blocking(ajobs)
+    stats = blocking(astats)
     workers = blocking(aworkers)
     load = blocking(aload)
     nodes = blocking(anodes)

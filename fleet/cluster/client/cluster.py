@@ -16,6 +16,7 @@ from fleet.core.reporting import Reporter
 from fleet.core.state import State
 from fleet.engine.definition import Definition
 from fleet.event_loop import anywhere, blocking, on_loop, wait_for
+from fleet.stores.history.filters import Filters
 
 if TYPE_CHECKING:
     from fleet.cluster.client.input_upload import InputUpload
@@ -125,7 +126,7 @@ class Cluster(Client):
         from fleet.telemetry.tracing import origin
 
         spec = await job_spec(self, self.home, self.app, agent, limits, start is None, origin(), **options)
-        await make_job(self.store, spec, start)
+        await make_job(self.store, spec, start, chosen_id=bool(options.get("id")))
         if isinstance(agent, str):
             return Job(self, spec.id)
         return Job(self, spec.id, agent.output, agent.reporter if isinstance(agent.reporter, Reporter) else None)
@@ -138,12 +139,17 @@ class Cluster(Client):
 
     @anywhere
     async def aprune(
-        self, ids: Sequence[str] | None = None, *, archive: str | os.PathLike[str] | None = None, older_than: float = 0
+        self,
+        ids: Sequence[str] | None = None,
+        *,
+        archive: str | os.PathLike[str] | None = None,
+        older_than: float = 0,
+        **filters: Unpack[Filters],
     ) -> Pruned:
-        """Remove these finished jobs, or with None all. With `archive`, save them there first, for a FileStore."""
+        """Remove the finished jobs that match, or these. With `archive`, save them there first, for a FileStore."""
         from fleet.cluster.client.prune import prune
 
-        return await prune(self, ids, archive, older_than)
+        return await prune(self, ids, archive, older_than, filters)
 
     job = blocking(ajob)
     prune = blocking(aprune)

@@ -1,4 +1,4 @@
-"""Taking finished work out of Redis, and saving it in files first if asked.
+"""Removing finished work from Redis and the history database, and saving it in files first if asked.
 
 A tree goes only once all of it has finished. Its files are on the disk before anything is deleted, and children are
 deleted before their parents, so whatever an interruption leaves behind can be found and pruned again.
@@ -19,12 +19,13 @@ from fleet.cluster.client.waiting import until
 from fleet.core.errors import FleetError
 from fleet.core.state import State
 from fleet.stores.files import FileStore
+from fleet.stores.history.filters import Filters, JobFilter
 from fleet.stores.redis.snapshots import JobStatus, Progress
 from fleet.stores.redis.store import RedisStore
 
 Folder = str | os.PathLike[str]
 
-_TREES_AT_ONCE, _STATES_AT_ONCE = 200, 200
+_JOBS_AT_ONCE = _TREES_AT_ONCE = _STATES_AT_ONCE = 200
 _WRITERS = 16  # syncs that overlap share one flush of the disk
 
 
@@ -49,7 +50,7 @@ class Archiver:
         return not self._unfinished
 
     async def move_finished(self) -> int:
-        """How many runs left Redis. It can be called again and again, and looks at no item twice once it has gone."""
+        """How many runs went. It can be called again and again, and looks at no item twice once it has gone."""
         job = await self._store.jobs.get(self._job_id)
         if not job.spec.batch:
             raise FleetError(f"Job {job.spec.id} is no batch. When it has finished, use cluster.prune(archive=...).")
@@ -74,12 +75,13 @@ class Archiver:
         return moved
 
     async def _copy(self, ids: Sequence[str], files: FileStore, job: Progress) -> None:
-        for first in range(0, len(ids), _STATES_AT_ONCE):
-            states = await self._store.states(ids[first : first + _STATES_AT_ONCE])
-            await asyncio.to_thread(_save, files, [state for state in states if state], job)
+        while ids:
+            page = await self._store.page(ids[:_STATES_AT_ONCE])
+            await asyncio.to_thread(_save, files, [stored.state() for stored in page if stored], job)
+            ids = ids[len(page) :]
 
     async def _finished_trees(self, roots: Sequence[str]) -> dict[str, list[str]]:
-        """The runs that each still has in Redis, level by level."""
+        """The runs that each still has, level by level."""
         trees: dict[str, list[str]] = {root: [] for root in roots}
         level = {root: root for root in roots}
         while level:
@@ -112,14 +114,19 @@ def _save(files: FileStore, states: Sequence[State], job: Progress) -> None:
             os.close(folder)
     except OSError as error:
         raise FleetError(
-            f"Cannot write the archive {files.path}: {error.strerror}. What is not in it is still in Redis."
+            f"Cannot write the archive {files.path}: {error.strerror}. What is not in it is still on the cluster."
         ) from None
 
 
-async def prunable(cluster: Client, ids: Sequence[str] | None, archiving: bool, older_than: float) -> list[Progress]:
+async def prunable(
+    cluster: Client, ids: Sequence[str] | None, archiving: bool, older_than: float, filters: Filters
+) -> list[Progress]:
     """Jobs that ended `older_than` seconds ago or are ending after a cancel and, when archiving, running batches."""
+    if empty := [name for name, value in filters.items() if value in (None, "", {})]:
+        raise ValueError(f"{empty[0]} is empty, which would match every job. Leave it out to prune them all.")
+    wanted = JobFilter.of(**filters)
     named = [await cluster.store.jobs.get(id) for id in dict.fromkeys(ids or ())]
-    jobs = await cluster.ajobs() if ids is None else named
+    jobs = await cluster.store.jobs.find(wanted) if ids is None else [job for job in named if wanted.matches(job.facts)]
     chosen = []
     for job in jobs:
         if job.ended is not None or job.status == JobStatus.CANCELLED:
@@ -147,19 +154,29 @@ async def _ended(cluster: Client, job: Progress) -> Progress:
     return await until(cluster, job.spec.id, look)
 
 
-async def prune(cluster: Client, ids: Sequence[str] | None, archive: Folder | None, older_than: float) -> Pruned:
+async def prune(
+    cluster: Client, ids: Sequence[str] | None, archive: Folder | None, older_than: float, filters: Filters
+) -> Pruned:
     if isinstance(ids, str):
         ids = [ids]
     if not older_than >= 0:
         raise ValueError(f"older_than is a number of seconds from zero up, not {older_than!r}.")
-    pruned = Pruned()
-    for job in await prunable(cluster, ids, archive is not None, older_than):
-        if job.status == JobStatus.CANCELLED and job.ended is None:
-            job = await _ended(cluster, job)
-            if older_than or job.ended is None:
-                continue
-        archiver = Archiver(cluster.store, job.spec.id, archive)
-        pruned.runs += await archiver.move(job)
-        if job.ended is not None and archiver.done and await cluster.store.jobs.forget(job.spec.id):
-            pruned.jobs.append(job.spec.id)
+    store, pruned = cluster.store, Pruned()
+    chosen = await prunable(cluster, ids, archive is not None, older_than, filters)
+    in_redis = await store.jobs.ids_in_redis()
+    for first in range(0, len(chosen), _JOBS_AT_ONCE):
+        emptied = []
+        for job in chosen[first : first + _JOBS_AT_ONCE]:
+            if job.status == JobStatus.CANCELLED and job.ended is None:
+                job = await _ended(cluster, job)
+                if older_than or job.ended is None:
+                    continue
+            archiver = Archiver(store, job.spec.id, archive)
+            if job.spec.id in in_redis or job.archive or archive is not None:  # else its runs go with it
+                pruned.runs += await archiver.move(job)
+            emptied += [job] if job.ended is not None and archiver.done else []
+        pruned.runs += await store.jobs.forget(emptied) if emptied else 0
+        pruned.jobs += [job.spec.id for job in emptied]
+    if pruned.jobs or pruned.runs:
+        await store.jobs.erase_traces()
     return pruned

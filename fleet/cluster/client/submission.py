@@ -30,6 +30,7 @@ from fleet.telemetry.tracing import Origin
 
 log = logging.getLogger("fleet")
 
+_WAITS_BEFORE_WARNING = 8  # a shorter wait is only the workers catching up
 _LARGEST_META = 16_384
 _LARGEST = 2**31  # of a priority or a window
 _OPTION_TYPES = {"priority": numbers.Real, "window": numbers.Real, "detach": int, "economy": int, "stream": int}
@@ -104,7 +105,7 @@ async def job_spec(
     return job
 
 
-async def make_job(store: RedisStore, job: JobSpec, start: State | None) -> None:
+async def make_job(store: RedisStore, job: JobSpec, start: State | None, chosen_id: bool = False) -> None:
     """`start` is what a single job's root begins with."""
     root = None
     if start:
@@ -114,7 +115,13 @@ async def make_job(store: RedisStore, job: JobSpec, start: State | None) -> None
         state.spend = start.spend
         root = store.new_run(Child(state))
     setup = start.setup if start and start.is_signed else None
-    reply = await when_there_is_room(lambda: store.jobs.make(job, root, setup))
+    reply: Intake | JobSpec
+    if chosen_id and (earlier := await store.jobs.some([job.id])):  # it may have moved to the history
+        reply = earlier[0].spec
+    elif chosen_id and any(node.job_id != job.id for node in await store.nodes([job.id])):
+        reply = Intake.TAKEN
+    else:
+        reply = await when_there_is_room(lambda: store.jobs.make(job, root, setup))
     if reply == Intake.EVICTS:
         raise FleetError(
             f"Redis at {store.link.url} evicts keys when it is full, which would lose work. "
@@ -131,10 +138,9 @@ def _asks(job: JobSpec) -> object:
 
 
 async def when_there_is_room(attempt: Callable[[], Awaitable[Intake | JobSpec]]) -> Intake | JobSpec:
-    warned = False
+    waits = 0
     while (reply := await attempt()) == Intake.FULL:
-        if not warned:
+        if (waits := waits + 1) == _WAITS_BEFORE_WARNING:
             log.warning("%s Waiting.", MEMORY_NOTICE)
-        warned = True
         await asyncio.sleep(0.25)
     return reply

@@ -17,7 +17,11 @@ from types import ModuleType
 from fleet.cluster.embedded.server import Server, lock
 from fleet.core.errors import FleetError
 from fleet.core.records import DEFAULT_QUEUE
+from fleet.event_loop import wait_for
 from fleet.forks import close_in_forks
+from fleet.stores.history.database import SQLITE
+from fleet.stores.redis import history
+from fleet.stores.redis.connection import Link
 
 log = logging.getLogger("fleet")
 
@@ -55,8 +59,18 @@ class Embedded:
         self.server = Server(directory)
         self.url, self.directory = self.server.url, self.server.directory
         self._client_lock = lock(self.directory / CLIENTS_LOCK, fcntl.LOCK_SH)
+        wait_for(self._announce_history())
         self._owner = os.getpid()
         self._supervisors: list[subprocess.Popen[str]] = []
+
+    async def _announce_history(self) -> None:
+        """Each time, since the folder may have been moved. A database that a worker has named instead is kept."""
+        link, url = Link(self.url, patience=60), f"{SQLITE}{self.directory / 'history.sqlite'}"
+        try:
+            if (known := (await history.status_of(link)).url or SQLITE) != url and known.startswith(SQLITE):
+                await history.announce(link, url)
+        finally:
+            await link.close()
 
     def start_workers(
         self, app: str | os.PathLike[str] | ModuleType, count: int, concurrency: int, queues: Sequence[str] = ()

@@ -14,6 +14,7 @@ from fleet.core.state import State
 from fleet.event_loop import wait_for
 from fleet.observers import Observer, Visit
 from fleet.stores.base import Step
+from fleet.stores.redis.reader import StoredRun
 from fleet.stores.redis.snapshots import Progress
 from fleet.stores.redis.store import RedisStore
 from fleet.telemetry.collector import Export
@@ -26,6 +27,7 @@ Unexported = tuple[State, JobSpec] | str
 """A finished run, or just the id of one or of a finished batch."""
 
 _STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are read again
+_SMALL_STATE = 2**14  # characters of prompts and results; larger ones are always read again
 
 
 class SpanQueue(Observer):
@@ -49,7 +51,9 @@ class SpanQueue(Observer):
         if visit.lease.token in self._untraced:
             self._untraced.remove(visit.lease.token)
         elif visit.finished:
-            self._sender.add([(visit.state, visit.job) if len(self._sender) < _STATES_IN_MEMORY else visit.state.id])
+            size = sum(len(getattr(entry, "content", "")) for entry in visit.state.history)
+            keeps = len(self._sender) < _STATES_IN_MEMORY and size < _SMALL_STATE
+            self._sender.add([(visit.state, visit.job) if keeps else visit.state.id])
             if visit.job_ended and visit.job.batch:
                 self._sender.add([visit.job.id])
 
@@ -64,12 +68,11 @@ class SpanQueue(Observer):
         spans: list[Span] = []
         if parents := [state for state, _ in runs if state.child_ids]:
             wait_for(self._update_spend(parents), self._loop)
-        if ids := [each for each in batch if isinstance(each, str)]:
-            states, jobs = wait_for(self._read(ids), self._loop)
-            runs += [(state, jobs[state.record.job].spec) for state in states if state.record.job in jobs]
-            spans += [
-                _batch_span(job) for id in ids if (job := jobs.get(id)) and job.spec.batch and is_sampled(job.spec)
-            ]
+        ids = [each for each in batch if isinstance(each, str)]
+        while ids:  # a page at a time, since they may be large
+            page = wait_for(self._store.page(ids), self._loop)
+            spans += self._spans_of(dict(zip(ids, page, strict=False)))
+            ids = ids[len(page) :]
         return self._spans.send(spans + [span for state, job in runs for span in self._spans.of(state, job)])
 
     async def _update_spend(self, states: list[State]) -> None:
@@ -78,11 +81,14 @@ class SpanQueue(Observer):
         for state in states:
             state.spend = spend.get(state.id, state.spend)
 
-    async def _read(self, ids: list[str]) -> tuple[list[State], dict[str, Progress]]:
-        """Whatever has been pruned since is left out."""
-        states = list(filter(None, await self._store.states(ids)))
-        job_ids = {state.record.job for state in states} | (set(ids) - {state.id for state in states})
-        return states, {job.spec.id: job for job in await self._store.jobs.some(list(job_ids))}
+    def _spans_of(self, stored: dict[str, StoredRun | None]) -> list[Span]:
+        """An id that is no run's is a batch's. Whatever has been pruned since is left out."""
+        states, others = [run.state() for run in stored.values() if run], {id for id, run in stored.items() if not run}
+        found = wait_for(self._store.jobs.some(list({state.record.job for state in states} | others)), self._loop)
+        specs = {job.spec.id: job.spec for job in found}
+        spans = [_batch_span(job) for job in found if job.spec.id in others and job.spec.batch and is_sampled(job.spec)]
+        known = [state for state in states if state.record.job in specs]
+        return spans + [span for state in known for span in self._spans.of(state, specs[state.record.job])]
 
     async def _acknowledge(self, batch: list[Unexported]) -> None:
         await self._store.workers.exported([each if isinstance(each, str) else each[0].id for each in batch])

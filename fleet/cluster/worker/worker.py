@@ -46,7 +46,10 @@ from fleet.observers import Observer
 from fleet.provider_batches.collector import Collecting, collect
 from fleet.provider_batches.economy import Economy
 from fleet.stores.base import CancelRequest
+from fleet.stores.history.database import checked_url
+from fleet.stores.redis import history
 from fleet.stores.redis.connection import Link
+from fleet.stores.redis.mover import Mover
 from fleet.stores.redis.pools import Pools
 from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
 from fleet.stores.redis.workers import Sweep, WorkerInfo
@@ -55,6 +58,9 @@ from fleet.telemetry.span_export import Spans
 log = logging.getLogger("fleet")
 
 CONCURRENCY = 500
+MEMORY_MIB = 1024
+# For each stored byte of history: text with one emoji in it takes four, and each request is a copy of it.
+_BYTES_IN_MEMORY = 12
 GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
 _CLOSING_SECONDS = 15
 
@@ -69,6 +75,7 @@ class Worker:
         queues: Sequence[str] = (DEFAULT_QUEUE,),
         grace: float = GRACE_SECONDS,
         id: str | None = None,
+        history_url: str | None = None,
     ) -> None:
         if concurrency < 1 or not queues:
             raise FleetError(f"A worker needs a concurrency of at least 1 and a queue, not {concurrency} and {queues}.")
@@ -79,6 +86,9 @@ class Worker:
         self.ready = False
         self.loop = vital.start_loop("fleet-runs")
         self.store = RedisStore(Link(url, self.id), message_for, self.lease)
+        self.store.holdings.most_bytes = _memory_bytes() / _BYTES_IN_MEMORY
+        history.worker_link = self.store.link
+        self.mover = Mover(Link(url, self.id), history_url and checked_url(history_url), self.lease)
         # Whatever must go on while a tool blocks the runs' loop uses these two.
         self.heartbeat_loop = vital.start_loop("fleet-heartbeat")
         self.heartbeat_store = store = RedisStore(Link(url, self.id), message_for, self.lease)
@@ -108,7 +118,6 @@ class Worker:
         gc.disable()  # a provider's SDK makes thousands of classes, and no garbage
         for agent in self.app.paths:
             agent.model.prepare()
-        gc.freeze()  # what is loaded by now stays, so collections need not walk it again
         gc.enable()
         share_celery_app()
         self.runner.resources = wait_for(self._lifespans.open(), self.loop)
@@ -116,7 +125,7 @@ class Worker:
             handle_signal(number, self._on_stop_signal)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             handle_signal(signal.SIGHUP, self.stop)
-        code = consumer.consume(self.url, self.runner, self.loop, self._revoke, self._on_ready)
+        code = consumer.consume(self.url, self.runner, self.store.holdings, self.loop, self._revoke, self._on_ready)
         self.stop()  # Celery may have stopped by itself, as it does for `control shutdown`
         self._drained.result()
         self._exit(code)
@@ -139,6 +148,8 @@ class Worker:
         collecting = Collecting(self.store, self.name, self.queues, self._model_at, lambda: self.runner.draining)
         vital.start_task("the collection of provider batches", collect(collecting), self.loop)
         vital.start_task("the delivery of notifications", self.outbox.serve(), self.loop)
+        vital.start_task("the move to the history", self.mover.serve(), vital.start_loop("fleet-mover"))
+        gc.freeze()  # what is loaded by now stays, so collections need not walk it again
         collect_seldom(self)
         self.ready = True
         log.info("%s serves %s on %s.", self.name, ", ".join(self.app.names), ", ".join(self.queues))
@@ -187,6 +198,7 @@ class Worker:
         """Make what Redis says this worker holds agree with what it does hold. They differ if Redis loses writes."""
         mine = list(self.runner.held.values())
         stored = await self.store.workers.held()
+        self.store.holdings.keep_only(self.runner.leases)
         for run in mine:
             if run.lease not in stored:
                 run.abandon()
@@ -236,6 +248,13 @@ class Worker:
             sys.stdout.flush()
         finally:
             os._exit(code)
+
+
+def _memory_bytes() -> int:
+    text = os.environ.get("FLEET_WORKER_MEMORY_MIB") or str(MEMORY_MIB)
+    if not (text.isdecimal() and int(text)):
+        raise FleetError(f"FLEET_WORKER_MEMORY_MIB is a whole number above zero, such as {MEMORY_MIB}, not {text!r}.")
+    return int(text) * 2**20
 
 
 def _raise_open_file_limit() -> None:

@@ -22,11 +22,12 @@ from redis import exceptions
 
 from fleet.core.errors import FleetError
 from fleet.stores.base import Unreachable
+from fleet.stores.history.database import Database
 from fleet.stores.redis.url import RedisUrl
 
 log = logging.getLogger("fleet")
 
-_FILES = ("keys", "tables", "space", "money", "queues", "runs", "reading", "jobs", "economy", "recovery", "main")
+_FILES = "keys tables space money queues runs reading jobs economy recovery history main"
 _MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
 _MOST_IDS = 1000
@@ -35,6 +36,7 @@ _SLOWEST_REPLY_SECONDS = 600
 _MASTER_CHECK_SECONDS = 0.25
 _CLOSED = "This cluster has been closed. Use its jobs and States inside the `with` block."
 _through_outages = functools.partial(contextlib.suppress, redis.RedisError, OSError)
+_WRITING = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 _TRANSIENT = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
 
 
@@ -42,7 +44,7 @@ _TRANSIENT = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
 def script() -> tuple[str, str]:
     """The source and its digest."""
     folder = resources.files("fleet.stores.redis") / "lua"
-    source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in _FILES)
+    source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in _FILES.split())
     return source, hashlib.sha1(source.encode()).hexdigest()
 
 
@@ -64,7 +66,7 @@ class Link:
     def __init__(self, url: str, worker: str = "", patience: float = float("inf")) -> None:
         self.url = RedisUrl(url)
         self.on_master: Callable[[tuple[str, int]], None] = lambda address: None  # each time Sentinel names it
-        self.worker, self._patience = worker, patience
+        self.worker, self.patience = worker, patience
         self._channel = f"fleet:{self.url.db}:"  # channels, unlike keys, are shared by all of a server's databases
         self._closed = False
         self._reset()
@@ -74,6 +76,7 @@ class Link:
         """Everything that belongs to one process. A forked child starts afresh."""
         self.loop: asyncio.AbstractEventLoop | None = None  # the one that first uses it
         self.down_since: float | None = None
+        self.database: Database | None = None  # see history.py
         self._client: Any = None
         self._reply_seconds: float = self.url.reply_seconds
         self._waiting: deque[_Operation] = deque()
@@ -122,6 +125,21 @@ class Link:
             with _through_outages():
                 found |= await ask()
         return found
+
+    async def rewrite_files(self) -> None:
+        """Have Redis write its files afresh, so that they lose what was deleted. Where that is denied, do nothing."""
+
+        async def idle() -> dict[str, Any]:
+            while any(map((info := dict(await self.client.info("persistence"))).get, _WRITING)):
+                await asyncio.sleep(0.02)
+            return info
+
+        with _through_outages():
+            if (await idle())["aof_enabled"]:
+                await self.client.bgrewriteaof()
+            if (await idle()).get("rdb_saves") or (await self.client.config_get("save"))["save"]:
+                await self.client.bgsave()
+                await idle()
 
     async def _send_all(self) -> None:
         try:
@@ -208,7 +226,7 @@ class Link:
             self.down_since = time.monotonic()
             log.warning("Lost Redis at %s (%s). Trying again.", self.url, error)
         loading = isinstance(error, exceptions.BusyLoadingError)
-        if not loading and (self.down_since is None or time.monotonic() - self.down_since > self._patience):
+        if not loading and (self.down_since is None or time.monotonic() - self.down_since > self.patience):
             raise Unreachable(
                 f"Cannot reach Redis at {self.url}: {str(error).rstrip('.')}. "
                 "Check that it is running, and that --url or FLEET_URL is right."
@@ -286,6 +304,8 @@ class Link:
 
     async def close(self) -> None:
         self._closed = True
+        if self.database:
+            self.database.close()
         tasks = [task for task in (self._reader, self._sender, self._follower) if task]
         for task in tasks:
             task.cancel()

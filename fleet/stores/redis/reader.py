@@ -1,7 +1,9 @@
-"""Reading runs, from outside their leases."""
+"""Reading runs from outside their leases, in Redis or, once they have moved, in the history database."""
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +14,13 @@ from fleet.core.messages import Setup
 from fleet.core.state import State, StateSource
 from fleet.event_loop import on_loop, wait_for
 from fleet.stores.base import RunSummary
+from fleet.stores.history import tables
+from fleet.stores.history.database import HistoryUnavailable
+from fleet.stores.redis import history
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.snapshots import Node, decoding
+
+_PAGE_BYTES = 2**22
 
 
 class StoredRun(NamedTuple):
@@ -31,6 +38,12 @@ class StoredRun(NamedTuple):
         status, spend, state.presumed = codec.unpack(self.standing)
         state.status, state.spend = RunStatus(status), dict(spend)  # Lua cannot tell an empty map from a list
         return state
+
+    def summary(self) -> RunSummary:
+        """Of a finished run, without decoding what precedes its Stop."""
+        record = codec.unpack_record(self.log[0])
+        stop = next(entry for chunk in self.log[:0:-1] for entry in _entries([chunk]) if isinstance(entry, Stop))
+        return RunSummary(RunStatus(stop.status), stop, record.resident, record.background)
 
 
 def _entries(chunks: Sequence[bytes]) -> list[Entry]:
@@ -51,10 +64,19 @@ class RunReader:
 
     async def page(self, ids: Sequence[str], while_finished: bool = False) -> list[StoredRun | None]:
         """As many of these runs as fit in one reply, or as precede the first that has not finished."""
-        return [StoredRun(*reply) if reply else None for reply in await self.link.call("load", ids, while_finished)]
+        replies = await self.link.call("load", ids, while_finished)
+        missing = [id for id, reply in zip(ids, replies, strict=False) if not reply]
+        moved = dict.fromkeys(missing)
+        if missing:
+            moved = await history.ask(self.link, lambda sql: tables.logs(sql, missing, _PAGE_BYTES), moved)
+        found = itertools.takewhile(lambda each: each[1] or each[0] in moved, zip(ids, replies, strict=False))
+        return [StoredRun(*stored) if (stored := reply or moved[id]) else None for id, reply in found]
 
-    async def states(self, ids: Sequence[str]) -> list[State | None]:
-        return [StoredRun(*reply).state(self) if reply else None for reply in await self.link.each("load", ids)]
+    async def states(self, ids: Sequence[str], moved_too: bool = True) -> list[State | None]:
+        replies = await self.link.each("load", ids)
+        if moved_too:
+            replies = await history.fill(self.link, ids, replies, tables.logs)
+        return [StoredRun(*reply).state(self) if reply else None for reply in replies]
 
     async def aload(self, id: str) -> State:
         (state,) = await on_loop(self.states([id]), self.link.loop)
@@ -67,12 +89,22 @@ class RunReader:
 
     async def tail(self, id: str, chunks_read: int) -> tuple[list[Entry], int]:
         """The entries after so many chunks, and how many chunks the run has now."""
-        chunks = await self.link.call("tail", id, chunks_read)
+        if (chunks := await self.link.call("tail", id, chunks_read)) is False:
+            (moved,) = await self.page([id])
+            chunks = moved.log[1 + chunks_read :] if moved else []
         return _entries(chunks), chunks_read + len(chunks)
 
     async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
-        return [_summary(*reply) if reply else None for reply in await self.link.each("standings", ids, watch)]
+        replies = await self.link.each("standings", ids, watch)
+        moved: dict[str, Any] = {}
+        if missing := [id for id, reply in zip(ids, replies, strict=True) if not reply]:
+            # A run that is going has all its children in Redis, so it need not wait for a database that is down.
+            with contextlib.suppress(*[HistoryUnavailable] * bool(self.link.worker)):
+                moved = await history.ask(self.link, lambda sql: tables.logs(sql, missing), moved, waits=False)
+        summaries = {id: StoredRun(*stored).summary() for id, stored in moved.items() if stored}
+        return [_summary(*reply) if reply else summaries.get(id) for id, reply in zip(ids, replies, strict=True)]
 
     async def nodes(self, ids: Sequence[str]) -> list[Node]:
         """Unknown ids are left out."""
-        return [Node.decode(reply) for reply in await self.link.each("nodes", ids) if reply]
+        replies = await history.fill(self.link, ids, await self.link.each("nodes", ids), tables.nodes)
+        return [Node.decode(reply) for reply in replies if reply]

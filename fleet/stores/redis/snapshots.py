@@ -15,6 +15,7 @@ from fleet.core.pauses import BUDGET, pause_message
 from fleet.core.records import JobSpec, item_id
 from fleet.core.text import one_line
 from fleet.core.usage import NANOS_PER_DOLLAR, Spend, Tally, Usage
+from fleet.stores.history.filters import JobFacts
 
 MEMORY_NOTICE = (
     "Redis is close to its memory limit, so no new work is taken in. "
@@ -88,6 +89,18 @@ class Progress:
     def root_id(self, index: int) -> str:
         return item_id(self.spec.id, index) if self.spec.batch else self.spec.id
 
+    @property
+    def facts(self) -> JobFacts:
+        spec = self.spec
+        return JobFacts(
+            spec.id,
+            round(self.created * 1000),
+            str(self.status),
+            spec.name,
+            spec.tenant or "",
+            spec.meta,
+        )
+
     @classmethod
     @decoding("job")
     def decode(cls, cell: bytes, packed_spec: bytes, now: int) -> Progress:
@@ -96,6 +109,8 @@ class Progress:
             spec.meta = {} if spec.meta is None else {"value": spec.meta}
         lanes, cap, presumed = dict(job["lanes"]), job.get("cap"), job.get("presumed", 0)
         message = job.get("cause") or (MEMORY_NOTICE if job.get("full") and "ended" not in job else None)
+        if message == MEMORY_NOTICE and isinstance(job["full"], str):
+            message = f"Redis is close to its memory limit, and finished runs cannot leave it. {one_line(job['full'])}"
         if job["stalled"] and now < job.get("trouble_until", 0):
             message = message or one_line(job["trouble"])
         if now < job.get("declined_until", 0) and "ended" not in job:

@@ -21,7 +21,10 @@ from fleet.stores.base import (
     Swap,
     Transition,
 )
+from fleet.stores.history import tables
+from fleet.stores.redis import history
 from fleet.stores.redis.connection import Link
+from fleet.stores.redis.holdings import Holdings
 from fleet.stores.redis.jobs import Jobs, limits_of
 from fleet.stores.redis.reader import RunReader, StoredRun
 from fleet.stores.redis.snapshots import Damaged, decoding
@@ -61,6 +64,7 @@ class RedisStore(RunReader):
         super().__init__(link)
         self.jobs, self.workers = Jobs(link), Workers(link)
         self.lease_ms = int(lease * 1000)
+        self.holdings = Holdings()
         self._message_for = message_for
 
     def new_run(self, child: Child) -> Json:
@@ -72,9 +76,14 @@ class RedisStore(RunReader):
         return {"id": record.id, "name": record.name, "queue": record.queue, "log": log, **_truthy(optional)}
 
     async def claim(self, lease: Lease) -> Claim | None:
-        if not (reply := await self.link.call("claim", *lease, self.lease_ms)):
-            return None
+        self.holdings.claiming += 1
+        try:
+            if not (reply := await self.link.call("claim", *lease, self.lease_ms)):
+                return None
+        finally:
+            self.holdings.claiming -= 1
         contents, job, standing, crashes = reply
+        self.holdings.claimed(lease.token, sum(map(len, contents[0])))
         result = _commit_result(standing)
         try:
             with decoding("job"):
@@ -109,14 +118,25 @@ class RedisStore(RunReader):
             sent["job"] = {"spec": codec.pack_job(job), **limits_of(job)}
         if step.timeout:
             sent["timeout"] = int(step.timeout * 1000)
+        holdings, token = self.holdings, lease.token
+        if step.then != Transition.STAY:
+            holdings.drop(token)
+        else:
+            waits = bool(step.children) or (holdings.is_parent(token) and not step.reserve)
+            holdings.grow(token, len(sent.get("chunk", b"")), waits)
+            if step.reserve and (shed := holdings.shed(token)):
+                sent["shed"] = shed
         return self.link.call("commit", *lease, number, sent, parse=_committed)
 
     async def release(self, lease: Lease) -> None:
+        self.holdings.drop(lease.token)
         await self.link.call("release", *lease)
 
     async def decline(self, lease: Lease, reason: str, if_untried: bool = False) -> bool:
         patience = None if if_untried else int(self.lease_ms * _DECLINED_LEASES)
-        return bool(await self.link.call("decline", *lease, reason, patience))
+        if declined := bool(await self.link.call("decline", *lease, reason, patience)):
+            self.holdings.drop(lease.token)
+        return declined
 
     async def time_out(self, request: CancelRequest) -> float | None:
         left = await self.link.call("time_out", request.target, codec.pack(request))
@@ -126,6 +146,8 @@ class RedisStore(RunReader):
         order = (halt.target, codec.pack(halt), halt.detail, halt.status == "cancelled")
         reply = await (self.link.call("halt_as", *by, order) if by else self.link.call("halt", *order))
         if reply == b"unknown":
+            if by or await self.jobs.some([halt.target]) or await self.nodes([halt.target]):
+                return False  # it has finished and moved
             raise NotFound(f"There is no job or run {halt.target!r} on this cluster. `fleet jobs` lists the jobs.")
         return bool(reply)
 
@@ -140,7 +162,10 @@ class RedisStore(RunReader):
         await self.link.call("explain", job_id, trouble, int(seconds * 1000))
 
     async def append(self, run_id: str, key: str, entry: Entry, rows: Sequence[Row] = ()) -> bool:
-        return bool(await self.link.call("append", run_id, key, codec.pack_entries([entry]), rows))
+        chunk = codec.pack_entries([entry])
+        if isinstance(reply := await self.link.call("append", run_id, key, chunk, rows), bool):
+            return reply
+        return await history.ask(self.link, lambda sql: tables.append(sql, run_id, chunk, reply), False, writes=True)
 
     def stream(self, job_id: str, run_id: str, text: str, turn: int = 0) -> None:
         self.link.call("signal", f"feed:{job_id}", codec.pack([run_id, text, turn])).cancel()

@@ -27,6 +27,7 @@ local function end_escrow(run, job, presume)
   count_deferred(job, -1)
   change_held(run, job, -run.escrow.money, presume)
   run.escrow = nil
+  if FINISHED[run.status] then offer('run', run.id) end
   save_run(run)
 end
 

@@ -6,6 +6,7 @@
 --   cap: its budget; spend: tallies by model, of everything below it; spent: their money
 --   presumed: the worst case of lost calls; held: reserved for calls in flight, counted on the job and where capped
 --   max_runs: the bound on a run's subtree, or on each tree of a job; bytes: stored so far, for space.lua
+--   checked: children or items known to have moved to the history; moving: when a copy was taken for that
 -- run
 --   name, job, lineage: its ancestors, root first; tree: runs in its subtree; item, place: its order in the backlog
 --   resident, background: as in its record; setup: a digest; stop_at: where its Stop is in its log
@@ -18,6 +19,8 @@
 --   hold: money for its next call; safe: no crash forfeits that; refused_by, broke: see CommitResult
 --   escrow: the money and key of a turn in a provider's batch; declined: by which workers, why, and for how long
 --   crashes: workers that died holding it; excused: the next crash does not count
+--   shed: it left a worker that was full; awaited: an ancestor waits for it in a worker's memory
+--   size: bytes of its own steps; promise: memory set aside for more; moved: only this cell and its Stop are left
 -- job
 --   batch, priority, window, economy: as in its spec; respecified: a root has replaced that; cap_chosen: by resume
 --   total, admitted, finished, failed: items; sealed: the last input is in; inputs: their count and digest
@@ -26,6 +29,7 @@
 --   cause: of a pause or a cancel; paused_at, paused_for: when this pause began, and the length of earlier ones
 --   at_risk: held, by worker; last_hold, granted_at: the latest request for money, and the latest grant
 --   trouble, trouble_at, trouble_until: why calls wait; declined, declined_until: why runs wait for another worker
---   fault: why Redis refuses to queue its runs; full: Redis has no room for it; weighed: items counted in bytes
+--   fault: why Redis refuses to queue its runs; full: why Redis has no room; weighed: items counted in bytes
+--   no_room: its runs start only as memory comes free; peak, sampled: how large its runs get, and how many ended
 --   cache_hits, cache_misses: of its provider batches; watched_until: a client follows its events
 --   detached, collected, archive: see Progress; news: listeners are told at the end of this call

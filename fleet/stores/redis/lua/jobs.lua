@@ -1,9 +1,9 @@
 -- Jobs: making them, taking in a batch's items, pausing, resuming and cancelling.
 
 -- Inputs stop first, so that there is always room to run the ones that are in.
-local FULL_FOR_INPUT = 0.6
+local FULL_FOR_INPUT, FULL_FOR_INPUT_WITH_HISTORY = 0.6, 0.4
 
-local function is_full(share) return (space_left(share) or 1) <= 0 end
+local function is_full(share) return (space_left(history() and FULL_FOR_INPUT_WITH_HISTORY or share) or 1) <= 0 end
 
 local function evicts()
   return string.find(memory_info(), '\nmaxmemory_policy:allkeys') and not string.find(memory_info(), '\nmaxmemory:0\r')
@@ -77,7 +77,7 @@ end
 
 function op.peek_items(id, first, count)
   local job = get_job(id)
-  if not job or first < job.admitted then return {} end
+  if not job or first < job.admitted then return job and {} end
   return read_items(job, first - job.admitted, count)
 end
 
@@ -112,6 +112,7 @@ end
 
 -- By walking the subtree, so that halting each item of a batch does not look at all the others.
 local function requeue_below(run, job)
+  if not run then return end -- it has moved to the history
   if run.parked or run.starved then requeue(run, job) end
   for _, id in ipairs(call('LRANGE', 'fleet:kids:' .. run.id, 0, -1)) do requeue_below(get_run(id), job) end
 end
@@ -182,20 +183,20 @@ end
 
 function op.mark_job(id, fields)
   local job = get_job(id)
-  if not job then return end
+  if not job then return now end -- the history database may have it
   for name, value in pairs(fields) do job[name] = value end
   save_job(job)
 end
 
 function op.watch_job(id, lasts) op.mark_job(id, { watched_until = now + lasts }) end
 
-function op.forget_job(id)
+function op.forget_job(id, moved)
   local job = get_job(id)
-  if not job or not job.ended then return false end
+  if not job or not job.ended then return end
   for part in string.gmatch('spec setups halts items parked starved', '%S+') do call('UNLINK', job_key(job, part)) end
   call('UNLINK', 'fleet:job:' .. id)
   call('ZREM', 'fleet:jobs', id)
-  call('SREM', 'fleet:owed:', id)
+  call('ZREM', 'fleet:to-move', 'job:' .. id)
+  if not moved then call('SREM', 'fleet:owed:', id) end
   cells['fleet:job:' .. id], changed['fleet:job:' .. id], touched_jobs[id] = false, nil, nil
-  return true
 end

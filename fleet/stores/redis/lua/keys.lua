@@ -28,6 +28,7 @@
 --   held:WORKER         hash: run -> lease token
 --   owed:WORKER         set: finished runs whose spans have not been exported
 --   pulse               cell: when any worker was last heard from, when the last sweep ran, and the lanes' widths
+--   space               cell: the memory set aside for each worker's runs, and the size of small jobs' runs
 --   table:NAME          hash: a table of small shared facts
 
 local call = redis.call
@@ -55,17 +56,26 @@ local function get_job(id) return cell('fleet:job:' .. id) end
 
 local function save_run(run)
   local key = 'fleet:run:' .. run.id
-  cells[key], changed[key] = run, true
+  cells[key], changed[key], run.moving = run, true, nil
 end
 
 local touched_jobs = {}
 
 local function save_job(job)
   local key = 'fleet:job:' .. job.id
-  cells[key], changed[key], touched_jobs[job.id] = job, true, job
+  cells[key], changed[key], touched_jobs[job.id], job.moving = job, true, job, nil
 end
 
 local function job_key(job, part) return 'fleet:job:' .. job.id .. ':' .. part end
+
+local function history() return cell('fleet:history') end
+
+local MOVE_AFTER = 2000 -- results are mostly read at once, which costs less from Redis
+
+-- Offer a run or a job to history.lua, which checks whether it can move.
+local function offer(kind, id, delay)
+  if history() then call('ZADD', 'fleet:to-move', 'NX', now + (delay or MOVE_AFTER), kind .. ':' .. id) end
+end
 
 local signals = {}
 

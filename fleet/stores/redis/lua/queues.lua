@@ -5,8 +5,8 @@
 
 local LANE, WIDEST_LANE = 256, 3072 -- Lua can unpack only so many
 local LANE_PER_WORKER = 128 -- two of its takes: one on its way to be claimed, and one in the list
-local SMALL_JOB = 16 -- with no more runs than this, a job goes first, and may use the slots that workers keep back
 local ITEM = 2 ^ 26 -- a backlog's score is the item's number times this, plus the run's place in the job
+local RANK, BEGUN = 2 ^ 48, 16 -- ... less its rank times this
 local CELERY = 'fleet:celery:' -- kombu's global_keyprefix, before the name of each list
 local fresh = {} -- runs that became ready in this call, by job and queue
 local pushed = 0
@@ -82,42 +82,67 @@ end
 local function is_small(job) return job.open + job.total - job.admitted <= SMALL_JOB and job.priority >= 0 end
 
 -- A queue has five lists, named as kombu names its priorities'. cluster/celery/transport.py reads them in order.
-local function list_for(job, queue)
+-- A run that was shed may be shed again, so it must never go before one that a parent in memory waits for.
+local function list_for(run, job, queue)
+  if run.shed or run.awaited and job.priority < 0 then return queue .. '\6\0226' end
   if job.priority > 0 then return queue .. '\6\22' .. (is_small(job) and 1 or 3) end
   return is_small(job) and queue or queue .. '\6\22' .. (job.priority == 0 and 6 or 9)
 end
 
 -- A run that has begun goes to the head of the list, so that a parent does not wait behind later items' children.
+-- So does one whose parent waits in memory.
 -- Its mark is negative to keep the marks in the list's order.
 local function send(runs, job, queue)
-  local list, messages, marks = list_for(job, queue), {}, {}
-  for i, run in ipairs(runs) do
-    pushed = pushed + 1
-    local message, mark = call('LINDEX', 'fleet:log:' .. run.id, 0), now * 1000 + pushed
-    if run.began then call('RPUSH', CELERY .. list, message) else messages[#messages + 1] = message end
-    marks[2 * i - 1], marks[2 * i] = string.format('%d', run.began and -mark or mark), run.id
-  end
-  if #messages > 0 then call('LPUSH', CELERY .. list, unpack(messages)) end
-  call('ZADD', 'fleet:sent:' .. list, unpack(marks))
-  call('SADD', 'fleet:lists', list)
+  local lists = {}
   for _, run in ipairs(runs) do
-    run.list = list
+    local list, first = list_for(run, job, queue), (run.began or run.awaited) and not run.shed
+    local to, message = lists[list] or { messages = {}, marks = {} }, call('LINDEX', 'fleet:log:' .. run.id, 0)
+    lists[list], pushed = to, pushed + 1
+    if first then call('RPUSH', CELERY .. list, message) else to.messages[#to.messages + 1] = message end
+    to.marks[#to.marks + 1] = string.format('%d', (first and -1 or 1) * (now * 1000 + pushed))
+    to.marks[#to.marks + 1] = run.id
+  end
+  for list, to in pairs(lists) do
+    if #to.messages > 0 then call('LPUSH', CELERY .. list, unpack(to.messages)) end
+    call('ZADD', 'fleet:sent:' .. list, unpack(to.marks))
+    call('SADD', 'fleet:lists', list)
+  end
+  for _, run in ipairs(runs) do
+    run.list = list_for(run, job, queue)
     save_run(run)
   end
 end
 
-local function hold_back(runs, key)
-  for _, run in ipairs(runs) do call('ZADD', key, string.format('%d', run.item * ITEM + run.place), run.id) end
+-- Runs that have begun go first. When memory is short so do deeper ones, since their parents hold some.
+local function hold_back(runs, job, key)
+  for _, run in ipairs(runs) do
+    local rank = run.began and BEGUN or job.no_room and math.min(#run.lineage, BEGUN - 2) or 0
+    if run.awaited and not job.no_room then rank = BEGUN + 1 end
+    call('ZADD', key, string.format('%d', run.item * ITEM + run.place - rank * RANK), run.id)
+  end
+end
+
+-- For a job that was refused a start for want of memory: how many of the runs in this backlog may be sent.
+local function room_in_memory(job, lane, key)
+  local first = call('ZRANGEBYSCORE', key, string.format('%d', (1 - BEGUN) * RANK), '+inf', 'LIMIT', 0, 1)[1]
+  if not first then return math.huge end
+  local fit = runs_that_fit(get_run(first), job)
+  if fit > LANE + lane.sent then job.no_room = nil end
+  return call('ZCOUNT', key, '-inf', string.format('%d', (1 - BEGUN) * RANK)) + math.max(fit - lane.sent, 0)
 end
 
 local function feed_lane(job, queue, lane)
   local key, new, ready = job_key(job, 'backlog:' .. queue), fresh[lane] or {}, {}
   local taken = lane.sent + (job.status == 'cancelled' and 0 or job.stalled)
   local room = job.status == 'paused' and 0 or width_of(queue) - taken
+  if job.no_room then
+    hold_back(new, job, key)
+    new, room = {}, math.min(room, room_in_memory(job, lane, key))
+  end
   if lane.waiting == #new and #new <= room then
     ready = new
   else
-    hold_back(new, key)
+    hold_back(new, job, key)
     local popped = room > 0 and call('ZPOPMIN', key, room) or {}
     for i = 1, #popped, 2 do
       local ok, run = try(get_run, popped[i])
@@ -125,7 +150,7 @@ local function feed_lane(job, queue, lane)
     end
   end
   if #ready > 0 and not try(send, ready, job, queue) then
-    hold_back(ready, key)
+    hold_back(ready, job, key)
     error(errors[#errors], 0)
   end
   lane.sent, lane.waiting = lane.sent + #ready, lane.waiting - #ready
@@ -135,6 +160,9 @@ end
 -- Runs that Redis refuses to queue stay in the backlog. The job's status says why, and each sweep tries again.
 local function feed(job)
   job.fault = nil
+  if job.no_room and (job.status == 'cancelled' or not next(job.lanes) or not is_guarded()) then
+    job.no_room, job.full = nil, nil
+  end
   for queue, lane in pairs(job.lanes) do
     if not try(feed_lane, job, queue, lane) then job.fault = errors[#errors] end
   end

@@ -31,28 +31,32 @@ function op.load(ids, while_finished)
   for i, id in ipairs(ids) do
     local run = get_run(id)
     if reply_bytes >= FULL_REPLY or while_finished and run and not FINISHED[run.status] then break end
-    found[i] = run and contents(run, get_job(run.job))
+    found[i] = run and not run.moved and contents(run, get_job(run.job))
   end
   return found
 end
 
 -- The chunks of a run's log from this one on, for someone who has read the earlier ones.
-function op.tail(id, from) return counted(call('LRANGE', 'fleet:log:' .. id, from + 2, -1)) end
+function op.tail(id, from)
+  return get_run(id) and not get_run(id).moved and counted(call('LRANGE', 'fleet:log:' .. id, from + 2, -1))
+end
 
 function op.nodes(ids)
   local found = {}
   for i, id in ipairs(ids) do
     local packed = packed_cell('fleet:run:' .. id)
+    if packed and string.find(packed, '\165moved\195', 1, true) and get_run(id).moved then packed = false end
     -- \146 opens a msgpack list of two, so the cell need not be unpacked.
     found[i] = packed and '\146' .. packed .. cmsgpack.pack(call('LRANGE', 'fleet:kids:' .. id, 0, -1))
   end
   return found
 end
 
-function op.forget_runs(ids)
+function op.forget_runs(ids, moved)
   for _, id in ipairs(ids) do
-    call('SREM', 'fleet:owed:', id)
-    call('UNLINK', 'fleet:run:' .. id, 'fleet:log:' .. id, 'fleet:kids:' .. id)
+    if not moved then call('SREM', 'fleet:owed:', id) end
+    call('ZREM', 'fleet:to-move', 'run:' .. id)
+    call('DEL', 'fleet:run:' .. id, 'fleet:log:' .. id, 'fleet:kids:' .. id)
     cells['fleet:run:' .. id], changed['fleet:run:' .. id] = false, nil
   end
   return ids

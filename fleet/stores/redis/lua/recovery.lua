@@ -14,6 +14,7 @@ local function reap_worker(worker, report, crashed)
     if try(recover, id, crashed) then report.recovered = report.recovered + 1 end
   end
   call('DEL', 'fleet:held:' .. worker) -- what is left in it is damaged
+  if ledger().promised[worker] then ledger().promised[worker], changed['fleet:space'] = nil, true end
   call('ZREM', 'fleet:workers', worker)
   call('HDEL', 'fleet:worker-info', worker)
   if call('EXISTS', 'fleet:owed:' .. worker) == 1 then
@@ -65,7 +66,7 @@ end
 
 local function look_at_job(id, report)
   local job = get_job(id)
-  if job.fault then save_job(job) end -- so that its runs are sent again
+  if job.fault or job.no_room then save_job(job) end -- so that its runs are sent again
   pause_if_budget_exhausted(job)
   if job.batch and room_for_items(job) > 0 then table.insert(report.wanting_items, id) end
 end

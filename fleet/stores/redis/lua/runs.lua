@@ -20,6 +20,7 @@ local function commit_result(run, job, job_ended)
   return {
     halt_for(run, job), job.status == 'paused', run.hold or false, run.refused_by or false, run.broke or false,
     run.joining or 0, is_watched(job), job.batch and room_for_items(job) > 0, job_ended or false, is_small(job),
+    run.shed or false,
   }
 end
 
@@ -47,6 +48,7 @@ local function spawn(parent, job, children)
     if not get_run(new.id) and #made < room then
       local run, size = make_run(new, job, lineage), new.window_size
       run.item, run.window_size, made[#made + 1] = parent.item, nil, run.id
+      run.awaited = not run.background and (parent.awaited or not run.joins) or nil
       if run.joins then parent.joining = (parent.joining or 0) + 1 end
       if run.background then job.background = job.background + 1 end
       if size then parent.windows = parent.windows or {} end
@@ -74,6 +76,7 @@ end
 
 local function end_lease(run, job)
   call('HDEL', 'fleet:held:' .. run.worker, run.id)
+  if run.promise then promise(run, 0) end
   set_throttled(run, job, false)
   job.running, run.excused = job.running - 1, nil
 end
@@ -98,6 +101,7 @@ local function end_job_if_done(job, tracer)
   if job.status ~= 'cancelled' then job.status, job.cause = job.outcome or 'done', nil end
   job.ended, job.news = now, true
   call('SREM', 'fleet:open-jobs', job.id)
+  offer('job', job.id)
   if job.batch then call('SADD', 'fleet:owed:' .. (tracer or ''), job.id) end
   return true
 end
@@ -121,6 +125,7 @@ local function finish(run, job, step)
   local log = 'fleet:log:' .. run.id
   run.status, run.ended, run.stop_at = step.status, now, call('RPUSH', log, step.stop) - 1
   call('LSET', log, 0, '')
+  offer('run', run.id)
   job.open = job.open - 1
   if job.weighed then weigh(run, job) end
   if run.deadline then call('ZREM', 'fleet:deadlines', run.id) end
@@ -191,15 +196,20 @@ function op.claim(id, token, lease)
       job.lanes[run.queue].sent = job.lanes[run.queue].sent - 1
       run.list, run.missed = nil, nil
       if job.status == 'paused' then return enqueue(run, job) end
+      if not run.began and is_guarded() and runs_that_fit(run, job) == 0 and not halt_for(run, job) then
+        job.no_room = true
+        return enqueue(run, job)
+      end
     end
     local declined = run.declined
     if declined and declined.patience and declined.by[me] and not halt_for(run, job) then return set_aside(run, job) end
     -- Whoever holds a run must be able to expire, even if it has been swept away once.
     registered = registered or call('ZADD', 'fleet:workers', 'NX', now + lease, me)
     call('HSET', 'fleet:held:' .. me, id, token)
-    run.status, run.token, run.worker, run.step, run.rung = 'running', token, me, 0, nil
+    run.status, run.token, run.worker, run.step, run.rung, run.shed = 'running', token, me, 0, nil, nil
     run.began, run.excused = run.began or now, (run.crashes or 0) >= SUSPECT_AFTER or nil
     job.running = job.running + 1
+    if is_guarded() then promise(run, expected_size(job) - (run.size or 0)) end
     if job.status == 'queued' then job.status, job.began = 'running', now end
     if is_watched(job) then signal('feed:' .. job.id, cmsgpack.pack({ id })) end
     save_run(run)
@@ -218,6 +228,7 @@ function op.commit(id, token, number, step)
   save_run(run)
   save_job(job)
   run.step, run.refused_by, run.broke = number, nil, nil
+  if step.shed and not run.resident and (step.shed == 'always' or not run.awaited) then run.shed = true end
   if run.declined and not run.declined.by[me] then run.declined.waited = 0 end
   run.excused, run.cap = step.excused, step.cap or run.cap
   run.max_runs = step.max_runs or run.max_runs
@@ -229,6 +240,7 @@ function op.commit(id, token, number, step)
   if step.progress then run.crashes = nil end
   if step.chunk then call('RPUSH', 'fleet:log:' .. id, step.chunk) end
   if job.weighed then run.bytes = (run.bytes or 0) + #(step.chunk or '') + #(step.stop or '') end
+  if run.promise or run.size then count_step(run, job, step) end
   if step.setup then
     run.setup = step.setup[1]
     call('HSETNX', job_key(job, 'setups'), step.setup[1], step.setup[2])
@@ -241,7 +253,7 @@ function op.commit(id, token, number, step)
   if step.spend then charge(run, job, step.spend) end
   if step.children then spawn(run, job, step.children) end
   put_rows(step.rows)
-  if step.reserve and job.status ~= 'paused' and not halt_for(run, job) then
+  if step.reserve and job.status ~= 'paused' and not run.shed and not halt_for(run, job) then
     reserve(run, job, unpack(step.reserve))
     if run.broke then run.starved_at = job.cap end
   end
@@ -286,7 +298,8 @@ function op.halt_as(id, token, order) return leased(id, token) and op.halt(unpac
 
 function op.append(id, key, chunk, rows)
   local run = get_run(id)
-  if not run or (run.keys and run.keys[key]) then return false end
+  if not run or run.moved then return now end -- the history database may have it
+  if run.keys and run.keys[key] then return false end
   local job = get_job(run.job)
   run.keys = run.keys or {}
   run.keys[key] = true

@@ -1,0 +1,1 @@
+"""The history database: finished runs and jobs in SQLite or PostgreSQL."""
