@@ -17,13 +17,13 @@ from fleet.cli.terminal import duration, money, say, status_line
 from fleet.cluster.client.jaeger_urls import job_url
 from fleet.cluster.client.job import Job
 from fleet.core.limits import DEFAULT_BUDGET
+from fleet.core.pauses import PauseCause
 from fleet.core.run_errors import JobPaused
 from fleet.event_loop import shared_loop
 from fleet.stores.base import Unreachable
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
 PAUSED, INTERRUPTED = 3, 130  # exit codes
-_BY_CTRL_C = "It was interrupted with Ctrl+C."
 _TICK_SECONDS = 0.4
 _pressed = threading.Event()
 
@@ -82,7 +82,7 @@ def follow(
             over = end.done()
             with contextlib.suppress(*() if over else (Unreachable,)):  # the job may outlast an outage
                 if _pressed.is_set() and not pausing:
-                    job.pause(_BY_CTRL_C)
+                    job.pause("It was interrupted with Ctrl+C.", kind=PauseCause.INTERRUPT)
                     pausing = True
                     say("Pausing once calls in flight finish. Press Ctrl+C again to leave now.")
                 progress = job.progress()
@@ -127,7 +127,7 @@ def conclude(job: Job, progress: Progress, args: argparse.Namespace) -> int:
     lost = progress.usage.presumed_cost
     kept = f"Lost calls count as {money(lost)}; all else is kept" if lost else "Nothing is lost"
     say(f"fleet: {progress.message}\n{kept}. Go on with:\n  {resume_command(progress, args)}")
-    return INTERRUPTED if _BY_CTRL_C in str(progress.message) else PAUSED
+    return INTERRUPTED if progress.pause and progress.pause.cause == PauseCause.INTERRUPT else PAUSED
 
 
 class _Pace:

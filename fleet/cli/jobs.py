@@ -146,7 +146,7 @@ def _show_job(job: Job, args: argparse.Namespace) -> None:
 
 def _ending(job: Job, name: str) -> State:
     """The root with nothing but its end, since a wide fan-out's history takes a second to read."""
-    found = wait_for(job.cluster.store.standings([job.id]))
+    found = wait_for(job.cluster.store.summaries([job.id]))
     return State.of(Record(job.id, name=name), [each.stop for each in found if each and each.stop])
 
 

@@ -63,7 +63,7 @@ async def _wait_for_quota(run: Run, governor: Governor, demand: Demand) -> Ticke
     if governor.open:
         return None
     await governor.refresh()  # with its slot kept, or the worker would take on runs that it then has no room for
-    if governor.open or (await run.save(stalled=True)).paused:
+    if governor.open or (await run.save(throttled=True)).paused:
         return None
     if governor.in_outage and governor.last_error:
         await explain(run, governor.last_error)
@@ -79,9 +79,9 @@ async def _wait_for_quota(run: Run, governor: Governor, demand: Demand) -> Ticke
 
 async def _reserve_now(run: Run, wanted: Reserve) -> int | None:
     if wanted.want and run.host.lines.has_line(run.job.id):
-        await run.save(stalled=True)
+        await run.save(throttled=True)
         return None
-    return (await run.save(reserve=wanted, stalled=True)).held
+    return (await run.save(reserve=wanted, throttled=True)).held
 
 
 async def _reserve_later(run: Run, wanted: Reserve) -> int:
@@ -89,10 +89,10 @@ async def _reserve_later(run: Run, wanted: Reserve) -> int:
     async with placement.between_steps(run):
         while result.held is None:
             run.check()
-            if result.broke and result.refused_by != JOB:
+            if result.budget_exhausted and result.refused_by != JOB:
                 raise run.cut_off(StopCause.BUDGET)
-            if result.broke or result.paused or result.shed:
-                await placement.wait_for_resume(run, result.broke)
+            if result.budget_exhausted or result.paused or result.shed:
+                await placement.wait_for_resume(run, result.budget_exhausted)
             result = await _ask_in_line(run, wanted, result.refused_by or JOB)
     return result.held
 
@@ -102,8 +102,8 @@ async def _ask_in_line(run: Run, wanted: Reserve, account: str) -> CommitResult:
         pause = 0.02
         while True:
             line.freed.clear()
-            result = await run.save(reserve=wanted, stalled=True)
-            if result.refused_by != account or result.broke:
+            result = await run.save(reserve=wanted, throttled=True)
+            if result.refused_by != account or result.budget_exhausted:
                 return result
             with contextlib.suppress(TimeoutError):  # money that other workers free is found by asking again
                 async with asyncio.timeout(pause):

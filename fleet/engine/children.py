@@ -147,7 +147,7 @@ def record_delegated(run: Run, call: ToolCall, summaries: dict[str, RunSummary])
 
 async def end_strays(run: Run, ids: Sequence[str], reason: str) -> dict[str, RunSummary]:
     """Cancel those of these children that are still going, and wait until they have ended. The background goes on."""
-    summaries = zip(ids, await run.host.store.standings(ids), strict=True)
+    summaries = zip(ids, await run.host.store.summaries(ids), strict=True)
     going = [id for id, found in summaries if found and not found.stop and not found.background]
     await asyncio.gather(*(run.cancel(CancelRequest(id, reason)) for id in going))
     return await placement.wait_in_memory(run, [(ids, None)])
@@ -210,7 +210,7 @@ class Parent:
             if wait and not ending.done():
                 async with run.idle():
                     await asyncio.wrap_future(ending)
-            if ending.done() and (ours := (await run.host.store.standings([id]))[0]) and not ours.stop:
+            if ending.done() and (ours := (await run.host.store.summaries([id]))[0]) and not ours.stop:
                 raise Paused  # it goes on when the job does, and so does this call
             return ending.result() if ending.done() else None
         if BACKGROUND + id not in run.state.notes:

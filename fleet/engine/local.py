@@ -15,7 +15,6 @@ from fleet.context.lifespans import Lifespans
 from fleet.core.errors import NotFound
 from fleet.core.history import Charge, Reply, RunStatus, now
 from fleet.core.limits import Limits
-from fleet.core.pauses import pause_message
 from fleet.core.records import AddressStep, JobSpec, Record, Via
 from fleet.core.run_errors import JobPaused
 from fleet.core.state import NO_CALL, State, StateSource
@@ -86,7 +85,9 @@ async def _wait_for_root(runner: Runner, store: MemoryStore, work: asyncio.Task[
         await _until_done(runner.inline.values())
         raise
     if isinstance(work.result(), Paused):
-        message = pause_message(store.pause_cause or "", job.limits.job_cap, *store.spent)
+        assert store.paused
+        unpriced = store.load(job.id).usage.cost is None
+        message = store.paused.message(job.limits.job_cap, *store.spent, unpriced)
         raise JobPaused(f"{message} Pass this error's `state` to `run` to go on.", store.load(job.id))
 
 

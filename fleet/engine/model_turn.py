@@ -105,7 +105,7 @@ async def _recover(run: Run, error: ModelError, governor: Governor, attempts: At
     if decision.explain:
         await admission.explain(run, error)
     if decision.delay is not None:
-        await run.save(stalled=True)
+        await run.save(throttled=True)
         async with placement.between_steps(run):
             await asyncio.sleep(decision.delay)
 
@@ -116,7 +116,7 @@ async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterato
 
     @contextlib.asynccontextmanager
     async def waiting() -> AsyncIterator[None]:
-        await run.save(stalled=True)
+        await run.save(throttled=True)
         async with run.idle():
             yield
 

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from fleet.core.callbacks import Interruption
 from fleet.core.errors import FleetError
 from fleet.core.history import RunStatus
-from fleet.core.pauses import BUDGET
+from fleet.core.pauses import PauseCause
 from fleet.core.records import AddressStep, Via
 from fleet.core.state import State
 from fleet.core.tools import Assignment
@@ -117,9 +117,9 @@ async def wait_for_note(run: Run) -> None:
 
 async def wait_for_resume(run: Run, budget_exhausted: bool) -> None:
     if can_leave(run):
-        raise Suspended(Transition.STARVE if budget_exhausted else Transition.RETURN)
+        raise Suspended(Transition.AWAIT_BUDGET if budget_exhausted else Transition.RETURN)
     if budget_exhausted:
-        await run.host.store.pause(run.job.id, BUDGET)
+        await run.host.store.pause(run.job.id, "", PauseCause.BUDGET)
     if not run.host.cluster:
         raise Paused
     await asyncio.sleep(0.5)
@@ -142,7 +142,7 @@ async def wait_in_memory(
     host, going = run.host, [id for group, _ in groups for id in group]
     found: dict[str, RunSummary] = {}
     while True:
-        found |= {id: summary for id, summary in zip(going, await host.store.standings(going), strict=True) if summary}
+        found |= {id: summary for id, summary in zip(going, await host.store.summaries(going), strict=True) if summary}
         going = [id for id in going if id in found and not found[id].status.finished]
         if not for_background:
             if detached := [id for id in going if found[id].background and found[id].resident]:
@@ -196,7 +196,7 @@ async def _drive(run: Run, groups: Sequence[Group], agent: Definition | None) ->
 async def _listen(run: Run, ids: Sequence[str], seconds: float) -> None:
     host, loop = run.host, asyncio.get_running_loop()
     signals = [host.awaited.setdefault(id, loop.create_future()) for id in ids]
-    for id, summary in zip(ids, await host.store.standings(ids, watch=True), strict=True):
+    for id, summary in zip(ids, await host.store.summaries(ids, watch=True), strict=True):
         if summary is None or summary.status.finished:
             host.finished_elsewhere(id)
     try:

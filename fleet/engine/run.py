@@ -68,11 +68,11 @@ class UnfinishedCall(NamedTuple):
 class Run:
     def __init__(self, host: Host, lease: Lease, claim: Claim, above: AgentScope, seat: Seat) -> None:
         self.host, self.lease, self.seat = host, lease, seat
-        self.state, self.job, self.last_commit = claim.state, claim.job, claim.verdict
+        self.state, self.job, self.last_commit = claim.state, claim.job, claim.result
         self.scope = above  # its own, once its agent has been found
         self.limits: list[Limits] = []  # its own, without the job's
         self.phase = Phase.WORKING
-        self.cancel_request = claim.verdict.halt
+        self.cancel_request = claim.result.halt
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
         self._agent: Definition | None = None
         self._inherited = len(self.state.history)
@@ -176,13 +176,13 @@ class Run:
     # Committing it.
 
     async def save(
-        self, then: Transition = Transition.STAY, reserve: Reserve | None = None, stalled: bool = False
+        self, then: Transition = Transition.STAY, reserve: Reserve | None = None, throttled: bool = False
     ) -> CommitResult:
         step, self._step, self._step_size = self._step, Step(), 0
         after, self._after_save = self._after_save, []
         if step.progress:
             self.seat.clear_crashes()
-        step.then, step.reserve, step.stalled, step.excused = then, reserve, stalled, self.seat.excused
+        step.then, step.reserve, step.throttled, step.excused = then, reserve, throttled, self.seat.excused
         try:
             self.last_commit = result = await self._commit(step)
         except asyncio.CancelledError:  # the step is applied all the same
@@ -201,7 +201,7 @@ class Run:
             action()
         if result.halt:
             self.interrupt(result.halt)
-        if result.hungry and self.host.cluster:
+        if result.wants_items and self.host.cluster:
             self.host.cluster.on_wants_items(self.job.id)
         return result
 

@@ -40,7 +40,7 @@ def _has_failed(node: Node) -> bool:
 
 async def _listed(caller: Caller, nodes: Sequence[Node]) -> list[Json]:
     failed = [node for node in nodes if _has_failed(node)]
-    endings = await caller.cluster.store.standings([node.id for node in failed])
+    endings = await caller.cluster.store.summaries([node.id for node in failed])
     errors = {
         node.id: shortfall(node.name, ending.stop)
         for node, ending in zip(failed, endings, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from fleet.core.errors import FleetError
 from fleet.core.history import Entry, RunStatus, Stop, StopCause
 from fleet.core.messages import Setup
+from fleet.core.pauses import PauseCause
 from fleet.core.records import JobSpec
 from fleet.core.state import State, StateSource
 from fleet.core.usage import Spend
@@ -29,7 +30,7 @@ class Transition(StrEnum):
     STAY = "stay"
     JOIN = "join"  # leave until its children have finished, or an entry is appended to it
     PARK = "park"  # leave until an entry is appended to it, or it is cancelled
-    STARVE = "starve"  # leave until the job's budget is raised
+    AWAIT_BUDGET = "starve"  # leave until the job's budget is raised
     RETURN = "return"  # go back to the queue
     FINISH = "finish"  # the last entry is its Stop
 
@@ -81,10 +82,10 @@ class Step:
     job: JobSpec | None = None  # replaces the job's spec and limits, once; a cap given to `resume` stays
     timeout: float | None = None  # from now, unless it has a deadline already
     queue: str | None = None
-    stalled: bool = False  # it waits in memory, so its job should be sent no more work in its place
+    throttled: bool = False  # it waits in memory, so its job should be sent no more work in its place
     excused: bool = False  # it waits in quarantine, so a crash does not count against it
     progress: bool = False  # it has completed a turn, which clears that count
-    traced: bool = False  # its spans are owed until the worker says that they were sent
+    traced: bool = False  # its spans count as unexported until the worker says that they were sent
 
 
 class CommitResult(NamedTuple):
@@ -92,10 +93,10 @@ class CommitResult(NamedTuple):
     paused: bool = False
     held: int | None = None  # the money that the run holds; None if a reservation was refused
     refused_by: str | None = None  # the run whose cap refused it, or "" for the job's
-    broke: bool = False  # waiting will not help
+    budget_exhausted: bool = False  # waiting will not help
     joining: int = 0  # chord children that have not finished
     watched: bool = False  # a client follows this job's events
-    hungry: bool = False  # the job has room for more of its items
+    wants_items: bool = False  # the job has room for more of its items
     job_ended: bool = False
     small: bool = False  # its job may use the slots that workers keep back
     shed: bool = False  # its worker holds too much, so it gets no money and goes back to the queue
@@ -104,9 +105,8 @@ class CommitResult(NamedTuple):
 class Claim(NamedTuple):
     state: State
     job: JobSpec
-    verdict: CommitResult
+    result: CommitResult  # as of the claim
     crashes: int = 0
-    finished: Mapping[str, RunSummary] = {}  # some of its children, so that it need not ask
 
 
 class Lease(NamedTuple):
@@ -160,13 +160,13 @@ class RunStore(Tables, StateSource, Protocol):
         A deadline starts with the commit of `Step.timeout`, and stands still while the job is paused.
         """
 
-    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
+    async def summaries(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         """How these runs stand. With `watch`, this worker is signalled as each one finishes."""
 
     async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
         """Store the order and tell the workers. False if its target has finished or was halted, or `by` is lost."""
 
-    async def pause(self, job_id: str, cause: str) -> None: ...
+    async def pause(self, job_id: str, detail: str, cause: PauseCause = PauseCause.TROUBLE) -> None: ...
 
     async def explain(self, job_id: str, trouble: str, seconds: float) -> None:
         """Tell whoever follows the job why its calls wait. It holds for this long."""

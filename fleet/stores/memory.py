@@ -13,6 +13,7 @@ from typing import Any
 from fleet.core.errors import NotFound
 from fleet.core.history import Entry, RunStatus, StopCause
 from fleet.core.limits import in_flight_share
+from fleet.core.pauses import Pause, PauseCause
 from fleet.core.records import JobSpec
 from fleet.core.state import State
 from fleet.core.text import one_line
@@ -78,6 +79,7 @@ class _Cell:
     token: str | None = None
     step: int = 0
     hold: int | None = None
+    safe: bool = False  # as in Reserve
     keys: set[str] = field(default_factory=set)
 
 
@@ -95,7 +97,7 @@ class _Ready:
 class MemoryStore(MemoryTables):
     def __init__(self, job: JobSpec) -> None:
         self.job = job
-        self.pause_cause: str | None = None
+        self.paused: Pause | None = None
         self.on_halt: Callable[[CancelRequest], None] = lambda halt: None
         self.on_large: Callable[[], None] = lambda: None
         self._account = _Account("", job.limits.job_cap)
@@ -133,14 +135,14 @@ class MemoryStore(MemoryTables):
         if cell is None or cell.state.status != RunStatus.QUEUED:
             return None
         cell.token, cell.step, cell.state.status = lease.token, 0, RunStatus.RUNNING
-        return Claim(cell.state, self.job, self._verdict(cell))
+        return Claim(cell.state, self.job, self._result(cell))
 
     def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[CommitResult]:
         cell = self._cells[lease.run_id]
         if cell.token != lease.token or number > cell.step + 1:
             raise LeaseLost(lease.run_id)
         if number <= cell.step:
-            return _Ready(self._verdict(cell))
+            return _Ready(self._result(cell))
         cell.step = number
         if step.cap is not None:
             cell.accounts[-1].cap = step.cap
@@ -163,10 +165,10 @@ class MemoryStore(MemoryTables):
         self._put(step.rows)
         if step.then == Transition.FINISH:
             cell.token = None
-        verdict = self._verdict(cell)
-        if step.reserve and not verdict.halt and not verdict.paused:
-            verdict = self._reserve(cell, step.reserve)
-        return _Ready(verdict)
+        result = self._result(cell)
+        if step.reserve and not result.halt and not result.paused:
+            result = self._reserve(cell, step.reserve)
+        return _Ready(result)
 
     def _may_grow(self, cell: _Cell) -> bool:
         tree = cell.accounts[1]
@@ -181,20 +183,20 @@ class MemoryStore(MemoryTables):
             at_risk = account is self._account and not reserve.safe
             share = in_flight_share(account.cap, account.presumed) if at_risk else 1
             if reserve.least > left:
-                return CommitResult(refused_by=account.id, broke=True)
+                return CommitResult(refused_by=account.id, budget_exhausted=True)
             if not account.held:
                 grant = min(grant, left)
             elif account.held + reserve.want > left * share:
                 busy = account.id
         if busy is not None:
             return CommitResult(refused_by=busy)
-        cell.hold = grant
+        cell.hold, cell.safe = grant, reserve.safe
         for account in cell.accounts:
             account.held += grant
         return CommitResult(held=grant)
 
     def _settle(self, cell: _Cell, presume: bool) -> None:
-        hold, cell.hold = cell.hold or 0, None
+        hold, cell.hold, presume = cell.hold or 0, None, presume and not cell.safe
         for account in cell.accounts:
             account.held -= hold
             account.spent += hold * presume
@@ -202,9 +204,9 @@ class MemoryStore(MemoryTables):
         for state in cell.states:
             state.presumed += hold * presume
 
-    def _verdict(self, cell: _Cell) -> CommitResult:
+    def _result(self, cell: _Cell) -> CommitResult:
         halts = (self._halts.get(state.id) for state in reversed(cell.states)) if self._halts else ()
-        return CommitResult(next(filter(None, halts), None), self.pause_cause is not None, cell.hold)
+        return CommitResult(next(filter(None, halts), None), self.paused is not None, cell.hold)
 
     async def release(self, lease: Lease) -> None:
         cell = self._cells[lease.run_id]
@@ -223,14 +225,14 @@ class MemoryStore(MemoryTables):
     async def time_out(self, request: CancelRequest) -> float | None:
         """A pause is the end of this store's job, so its deadlines never go on."""
         deadline = self._cells[request.target].deadline
-        if deadline is None or self.pause_cause:
+        if deadline is None or self.paused:
             return None
         if (left := deadline - time.monotonic()) > 0:
             return left
         await self.halt(request)
         return None
 
-    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
+    async def summaries(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         states = [cell.state if (cell := self._cells.get(id)) else None for id in ids]
         return [RunSummary(s.status, s.stop, True, s.record.background, s.exception) if s else None for s in states]
 
@@ -244,8 +246,8 @@ class MemoryStore(MemoryTables):
         self.on_halt(halt)
         return True
 
-    async def pause(self, job_id: str, cause: str) -> None:
-        self.pause_cause = self.pause_cause or cause
+    async def pause(self, job_id: str, detail: str, cause: PauseCause = PauseCause.TROUBLE) -> None:
+        self.paused = self.paused or Pause(cause, detail)
 
     async def explain(self, job_id: str, trouble: str, seconds: float) -> None:
         if time.monotonic() > self._trouble_until:

@@ -42,7 +42,7 @@ async def test_a_lost_lease_can_neither_commit_nor_halt_nor_release(root):
     assert not await store.halt(CancelRequest(id, "stale"), root.lease)
     await store.release(root.lease)
     assert (await successor.commit()).halt is None
-    assert (await store.aload(id)).usage.cost == 0 and await store.standings([f"{id}-a"]) == [None]
+    assert (await store.aload(id)).usage.cost == 0 and await store.summaries([f"{id}-a"]) == [None]
 
 
 @with_root()
@@ -60,7 +60,7 @@ async def test_children_that_exist_or_pass_the_limit_are_skipped(root):
     await first.finish("kept")
     children = [root.child(name) for name in "abc"]
     await root.commit(children=children)
-    a, b, c = await root.store.standings([child.state.id for child in children])
+    a, b, c = await root.store.summaries([child.state.id for child in children])
     assert (a.status, a.stop.answer, b.status, b.stop, c) == ("done", "kept", "queued", None, None)
 
 
@@ -79,10 +79,10 @@ async def test_money_is_held_refused_while_busy_and_granted_once_freed(root):
     first, second = await root.spawn("a", "b")
     assert (await first.commit(reserve=Reserve(40 * CENT, CENT))).held == 40 * CENT
     refused = await second.commit(reserve=Reserve(20 * CENT, CENT))
-    assert (refused.held, refused.refused_by, refused.broke) == (None, "", False)
+    assert (refused.held, refused.refused_by, refused.budget_exhausted) == (None, "", False)
     await first.commit(settle=True, spend=spend(90))
     assert (await second.commit(reserve=Reserve(20 * CENT, CENT))).held == 10 * CENT
-    assert (await first.commit(reserve=Reserve(20 * CENT, 11 * CENT))).broke
+    assert (await first.commit(reserve=Reserve(20 * CENT, 11 * CENT))).budget_exhausted
 
 
 @with_root()
@@ -91,7 +91,7 @@ async def test_a_runs_own_cap_binds_its_subtree(root):
     await middle.commit(cap=5 * CENT)
     (leaf,) = await middle.spawn("b")
     verdict = await leaf.commit(reserve=Reserve(6 * CENT, 6 * CENT))
-    assert (verdict.refused_by, verdict.broke) == (middle.state.id, True)
+    assert (verdict.refused_by, verdict.budget_exhausted) == (middle.state.id, True)
 
 
 @with_root(budget=1)
@@ -109,7 +109,7 @@ async def test_a_halt_binds_the_subtree_and_later_children_and_the_first_one_sta
     halt = CancelRequest(doomed.state.id, "first")
     assert await root.store.halt(halt, root.lease) and not await root.store.halt(halt._replace(detail="second"))
     (later,) = await doomed.spawn("c")
-    assert later.claim.verdict.halt == halt
+    assert later.claim.result.halt == halt
     verdict = await later.commit(reserve=Reserve(CENT, CENT))
     assert (verdict.halt, verdict.held) == (halt, None)
     assert (await spared.commit()).halt is (await root.commit()).halt is None

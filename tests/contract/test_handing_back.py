@@ -42,7 +42,7 @@ async def beat(store):
 
 
 async def status_of(store, id):
-    return (await store.standings([id]))[0].status
+    return (await store.summaries([id]))[0].status
 
 
 def test_a_declined_run_waits_out_of_the_queue_until_a_worker_comes_that_has_not_tried_it(redis_url, db):
@@ -59,7 +59,7 @@ def test_a_declined_run_waits_out_of_the_queue_until_a_worker_comes_that_has_not
             async with worker(redis_url, "new") as new:
                 await beat(new)
                 claim = (await hold(new, id)).claim
-            assert (claim.crashes, claim.verdict.halt) == (0, None)
+            assert (claim.crashes, claim.result.halt) == (0, None)
 
     asyncio.run(main())
 
@@ -77,7 +77,7 @@ def test_what_no_live_worker_can_read_fails_in_the_end_and_damage_fails_at_once(
                 while await status_of(old, newer) != "failed":
                     await beat(old)
                     await hold(old, newer)
-            assert "format version 99" in (await old.standings([newer]))[0].stop.detail
+            assert "format version 99" in (await old.summaries([newer]))[0].stop.detail
 
     asyncio.run(main())
 

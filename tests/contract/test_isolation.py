@@ -115,7 +115,7 @@ def test_a_damaged_run_keeps_no_other_from_being_recovered(redis_url, db):  # no
             db.zadd("fleet:workers", {"worker": 1})
             db.delete("fleet:pulse")
             await beat(sweeper)
-            assert [each.status for each in await sweeper.standings(ids[::2])] == ["queued"] * 2
+            assert [each.status for each in await sweeper.summaries(ids[::2])] == ["queued"] * 2
 
     asyncio.run(main())
 

@@ -8,7 +8,7 @@ from fleet.stores.base import CancelRequest, Reserve, Transition
 from tests.contract.holders import open_root
 
 
-@pytest.mark.parametrize("how", [Transition.PARK, Transition.STARVE])
+@pytest.mark.parametrize("how", [Transition.PARK, Transition.AWAIT_BUDGET])
 def test_a_halt_wakes_the_waiting_runs_below_it_and_no_others(redis_url, how):
     async def main():
         async with open_root("redis", redis_url, budget=1) as root:
@@ -19,6 +19,6 @@ def test_a_halt_wakes_the_waiting_runs_below_it_and_no_others(redis_url, how):
             for run in (below, beside):
                 await run.commit(reserve=Reserve(10**10, 10**10), then=how)
             await root.store.halt(CancelRequest(halted.state.id, "no longer needed"))
-            return await root.store.standings([below.state.id, beside.state.id])
+            return await root.store.summaries([below.state.id, beside.state.id])
 
     assert [standing.status for standing in asyncio.run(main())] == ["queued", "waiting"]

@@ -66,7 +66,7 @@ def everything(cluster, capsys, job):
     return (
         states,
         cluster.nodes(ids),
-        wait_for(cluster.store.standings(ids)),
+        wait_for(cluster.store.summaries(ids)),
         dataclasses.replace(job.progress(), now=0),
         [(item.input, item.output, item.state.child(ids[1]).answer) for item in job.results(0)],
         [printed(cluster, capsys, *words, "--json") for words in commands],
@@ -93,7 +93,7 @@ def test_a_child_leaves_only_its_end_behind_and_a_parent_waits_for_its_children(
     done, going = wait_for(root.spawn("a", "b"))
     wait_for(work(done))
     move()
-    assert db.llen("fleet:log:j-a") == 1 and wait_for(cluster.store.standings(["j-a"]))[0].stop.answer == "fine"
+    assert db.llen("fleet:log:j-a") == 1 and wait_for(cluster.store.summaries(["j-a"]))[0].stop.answer == "fine"
     wait_for(work(root))
     move()
     assert db.exists("fleet:run:j")

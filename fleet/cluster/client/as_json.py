@@ -63,4 +63,4 @@ def outcome_json(state: State) -> Json:
 
 async def ending_of(store: RedisStore, id: str, name: str) -> State:
     """A run with nothing but its end, since a wide fan-out's history takes a second to read."""
-    return State.of(Record(id, name=name), [each.stop for each in await store.standings([id]) if each and each.stop])
+    return State.of(Record(id, name=name), [each.stop for each in await store.summaries([id]) if each and each.stop])

@@ -11,12 +11,12 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from fleet.cluster.client.submission import when_there_is_room
 from fleet.cluster.intake import admit_items, pack_item
 from fleet.core.errors import FleetError
+from fleet.core.pauses import PauseCause
 from fleet.stores.redis.jobs import Intake
 from fleet.stores.redis.snapshots import Inputs, Progress
 from fleet.stores.redis.store import RedisStore
 
 _CHUNK_ITEMS, _CHUNK_BYTES, _CHUNK_SECONDS = 1000, 2**18, 0.2
-_BROKE_OFF = "Reading its inputs stopped"
 
 
 def check_prompts(prompts: object) -> None:
@@ -46,7 +46,7 @@ class InputUpload:
         self._digest = hashlib.blake2b(digest_size=12)
         self._known, self._known_digest = job.inputs
         self._final = job.items if job.inputs_complete else None
-        self._broke_off = _BROKE_OFF in (job.message or "")
+        self._broke_off = job.pause is not None and job.pause.cause == PauseCause.INPUT
 
     def add(self, prompt: object) -> bool:
         """Whether it is time to `send`."""
@@ -86,6 +86,6 @@ class InputUpload:
     async def break_off(self, error: BaseException) -> None:
         """The job keeps what it has, but must neither look complete nor go on spending unseen."""
         if not self._closed and self._final is None:
-            cause = f"{_BROKE_OFF} after {self._sent:,}. Submit them again with id={self._job_id!r}."
+            cause = f"Reading its inputs stopped after {self._sent:,}. Submit them again with id={self._job_id!r}."
             error.add_note(f"Job {self._job_id} is paused. {cause}")
-            await self._store.pause(self._job_id, cause)
+            await self._store.pause(self._job_id, cause, PauseCause.INPUT)

@@ -18,6 +18,7 @@ from fleet.core.errors import FleetError, NotFound
 from fleet.core.history import RunStatus
 from fleet.core.limits import cap
 from fleet.core.messages import Message
+from fleet.core.pauses import PauseCause
 from fleet.core.reporting import Reporter
 from fleet.core.run_errors import JobPaused, RunCancelled, error_of
 from fleet.core.state import State
@@ -66,9 +67,9 @@ class Job:
         await self.cluster.acancel(self.id, reason)
 
     @anywhere
-    async def apause(self, cause: str = "It was paused by hand.") -> None:
+    async def apause(self, cause: str = "It was paused by hand.", *, kind: PauseCause = PauseCause.PERSON) -> None:
         """Let calls in flight finish, and start no more until `resume`."""
-        await self._store.pause(self.id, cause)
+        await self._store.pause(self.id, cause, kind)
 
     @anywhere
     async def aresume(self, budget: float | None = None, *, detach: bool = False) -> None:

@@ -46,7 +46,7 @@ class Archiver:
 
     @property
     def done(self) -> bool:
-        """False while a tree is left. Even in a job that has ended, one may be owed the bill of a provider's batch."""
+        """False while a tree is left. Even in a job that has ended, a provider's batch may have yet to bill one."""
         return not self._unfinished
 
     async def move_finished(self) -> int:

@@ -27,7 +27,7 @@ class Turn(NamedTuple):
     run_id: str
     key: str  # names this one request, to the provider too
     asked: int
-    shrunk: bool  # it was given fewer tokens than its due, because the money was running out
+    shrunk: bool  # its max_tokens was lowered, because the money was running out
     could_hit: bool = False  # the provider's cache may hold something for it
 
 

@@ -94,8 +94,8 @@ class RunReader:
             chunks = moved.log[1 + chunks_read :] if moved else []
         return _entries(chunks), chunks_read + len(chunks)
 
-    async def standings(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
-        replies = await self.link.each("standings", ids, watch)
+    async def summaries(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
+        replies = await self.link.each("summaries", ids, watch)
         moved: dict[str, Any] = {}
         if missing := [id for id, reply in zip(ids, replies, strict=True) if not reply]:
             # A run that is going has all its children in Redis, so it need not wait for a database that is down.

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from fleet.core import codec
 from fleet.core.errors import FleetError, describe
 from fleet.core.history import RunStatus
-from fleet.core.pauses import BUDGET, pause_message
+from fleet.core.messages import Json
+from fleet.core.pauses import Pause, PauseCause
 from fleet.core.records import JobSpec, item_id
 from fleet.core.text import one_line
 from fleet.core.usage import NANOS_PER_DOLLAR, Spend, Tally, Usage
@@ -84,7 +85,11 @@ class Progress:
     detached: bool  # it keeps an embedded cluster alive
     archive: str | None  # the folder that holds finished items which are no longer in Redis
     uncollected: bool  # its submitter has yet to read its results, so pruning passes it over
-    at_budget: bool = False  # it is paused, and goes on only with more money
+    pause: Pause | None
+
+    @property
+    def at_budget(self) -> bool:
+        return self.pause is not None and self.pause.cause == PauseCause.BUDGET
 
     def root_id(self, index: int) -> str:
         return item_id(self.spec.id, index) if self.spec.batch else self.spec.id
@@ -117,8 +122,9 @@ class Progress:
             message = message or f"Some runs wait for a worker that can run them. {one_line(job['declined'])}"
         if "fault" in job:
             message = message or f"Redis refuses to queue its runs, so they wait: {one_line(job['fault'])}"
-        if job["status"] == JobStatus.PAUSED:
-            message = pause_message(job["cause"], cap, job.get("spent", 0) + presumed, presumed)
+        usage = Usage.of(dict(job.get("spend", {})), presumed)
+        if pause := _pause(job) if job["status"] == JobStatus.PAUSED else None:
+            message = pause.message(cap, job.get("spent", 0) + presumed, presumed, unpriced=usage.cost is None)
         return cls(
             spec=spec,
             status=JobStatus(job["status"]),
@@ -138,7 +144,7 @@ class Progress:
             runs_in_background=job["background"],
             runs_in_batches=job.get("deferred", 0),
             calls_in_flight=job.get("calls", 0),
-            usage=Usage.of(dict(job.get("spend", {})), presumed),
+            usage=usage,
             budget=cap and cap / NANOS_PER_DOLLAR,
             reserved=job.get("held", 0) / NANOS_PER_DOLLAR,
             created=job["made"] / 1000,
@@ -149,7 +155,7 @@ class Progress:
             detached=spec.detached or "detached" in job,
             archive=job.get("archive"),
             uncollected=bool(spec.meta.get("keep_until_collected")) and "collected" not in job,
-            at_budget=job["status"] == JobStatus.PAUSED and job["cause"] == BUDGET,
+            pause=pause,
         )
 
 
@@ -181,6 +187,12 @@ class Node:
         facts = dict(run.get("spend", {})), _seconds(run.get("began")), _seconds(run.get("ended")), run.get("joins")
         at_rest = status.finished and "escrow" not in run
         return cls(run["id"], run["name"], run["job"], parent, status, children, *facts, at_rest)
+
+
+def _pause(job: Json) -> Pause:
+    """Fleet 0.1.0 stored no kind. Its only causes that mattered were "budget" and one fixed sentence."""
+    kind = job.get("pause_kind") or ("input" if job["cause"].startswith("Reading its inputs stopped") else job["cause"])
+    return Pause(PauseCause(kind) if kind in set(PauseCause) else PauseCause.TROUBLE, job["cause"])
 
 
 def _seconds(milliseconds: int | None) -> float | None:

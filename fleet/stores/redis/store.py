@@ -9,6 +9,7 @@ from fleet.core import codec
 from fleet.core.errors import NotFound
 from fleet.core.history import Entry, RunStatus, Stop, StopCause, now
 from fleet.core.messages import Json
+from fleet.core.pauses import PauseCause
 from fleet.stores.base import (
     CancelRequest,
     Child,
@@ -32,7 +33,7 @@ from fleet.stores.redis.workers import Workers
 
 LEASE_SECONDS = 8.0
 _STEP_FIELDS = ("spend", "settle", "presume", "reserve", "rows", "cap", "max_runs", "queue")
-_STEP_FLAGS = ("stalled", "excused", "progress", "traced")
+_STEP_FLAGS = ("throttled", "excused", "progress", "traced")
 _DECLINED_LEASES = 37.5  # how long a run waits for a worker that can run it: five minutes by default
 
 
@@ -155,8 +156,8 @@ class RedisStore(RunReader):
         """The order that binds each of these runs, if any does."""
         return [CancelRequest(*codec.unpack(each)) if each else None for each in await self.link.each("halts", ids)]
 
-    async def pause(self, job_id: str, cause: str) -> None:
-        await self.link.call("pause", job_id, cause)
+    async def pause(self, job_id: str, detail: str, cause: PauseCause = PauseCause.TROUBLE) -> None:
+        await self.link.call("pause", job_id, detail or cause.value, cause.value)
 
     async def explain(self, job_id: str, trouble: str, seconds: float) -> None:
         await self.link.call("explain", job_id, trouble, int(seconds * 1000))

@@ -16,7 +16,7 @@
 --   window, window_size: the max_concurrency window that it is in; windows: places in use in those of its children
 --   parked: it waits for something from outside; rung: woken while it was held; stalled: throttled in memory
 --   starved: it awaits a larger budget; starved_at: the cap that refused it; deadline: by the job's clock
---   hold: money for its next call; safe: no crash forfeits that; refused_by, broke: see CommitResult
+--   hold: money for its next call; safe: no crash forfeits that; refused_by, broke: the budget refused it, for good
 --   escrow: the money and key of a turn in a provider's batch; declined: by which workers, why, and for how long
 --   crashes: workers that died holding it; excused: the next crash does not count
 --   shed: it left a worker that was full; awaited: an ancestor waits for it in a worker's memory
@@ -26,7 +26,8 @@
 --   total, admitted, finished, failed: items; sealed: the last input is in; inputs: their count and digest
 --   runs, open, running, stalled, starved, background, deferred: runs; calls: those that hold money
 --   lanes: by queue, runs that were sent and runs in the backlog; halts: it has any; outcome: of a single job's root
---   cause: of a pause or a cancel; paused_at, paused_for: when this pause began, and the length of earlier ones
+--   cause: of a pause or a cancel, in words; pause_kind: a PauseCause
+--   paused_at, paused_for: when this pause began, and the length of earlier ones
 --   at_risk: held, by worker; last_hold, granted_at: the latest request for money, and the latest grant
 --   trouble, trouble_at, trouble_until: why calls wait; declined, declined_until: why runs wait for another worker
 --   fault: why Redis refuses to queue its runs; full: why Redis has no room; weighed: items counted in bytes

@@ -89,15 +89,16 @@ function op.admit(id, first, roots)
   return true
 end
 
-local function pause(job, cause)
+local function pause(job, cause, kind)
   if job.status ~= 'running' and job.status ~= 'queued' then return end
-  job.status, job.cause, job.paused_at, job.news = 'paused', cause, now, true
+  job.status, job.cause, job.pause_kind, job.paused_at, job.news = 'paused', cause, kind, now, true
   save_job(job)
 end
 
-function op.pause(id, cause) pause(get_job(id) or {}, cause) end
+function op.pause(id, cause, kind) pause(get_job(id) or {}, cause, kind) end
 
--- One call that is too dear waits while cheaper ones go on, until nothing else is left or the money is all but gone.
+-- A run whose call does not fit the budget waits while cheaper calls go on. The job pauses when none are left, when
+-- many runs wait, or when the money is all but gone.
 local function pause_if_budget_exhausted(job)
   if job.starved == 0 or not job.cap then return end
   local still = (job.held or 0) == 0 and queued_in(job) == 0
@@ -123,7 +124,7 @@ function op.resume(id, cap)
   if not job or job.ended or job.status == 'cancelled' then return end
   if cap then job.cap, job.cap_chosen = cap ~= true and cap or nil, true end
   job.paused_for, job.paused_at = now - job_clock(job), nil
-  if job.status == 'paused' then job.status, job.cause, job.news = 'running', nil, true end
+  if job.status == 'paused' then job.status, job.cause, job.pause_kind, job.news = 'running', nil, nil, true end
   job.granted_at = now
   save_job(job)
   requeue_all(job, 'starved')

@@ -1,10 +1,10 @@
 -- From ready runs to Celery messages.
 --
--- A job keeps only a lane's width of messages in a queue, and gets to send another as each is claimed. So jobs of one
--- priority take turns, whatever their sizes, and a paused job sends nothing.
+-- This is fair queuing. A job's lane is its share of a queue: it may have so many messages there, and sends another as
+-- each is claimed. So jobs of one priority take turns, whatever their sizes, and a paused job sends nothing.
 
 local LANE, WIDEST_LANE = 256, 3072 -- Lua can unpack only so many
-local LANE_PER_WORKER = 128 -- two of its takes: one on its way to be claimed, and one in the list
+local LANE_PER_WORKER = 128 -- a worker takes 64 messages at once, and the next 64 should be waiting
 local ITEM = 2 ^ 26 -- a backlog's score is the item's number times this, plus the run's place in the job
 local RANK, BEGUN = 2 ^ 48, 16 -- ... less its rank times this
 local CELERY = 'fleet:celery:' -- kombu's global_keyprefix, before the name of each list

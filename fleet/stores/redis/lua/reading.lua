@@ -9,7 +9,7 @@ function op.halts(ids)
   return found
 end
 
-function op.standings(ids, watch)
+function op.summaries(ids, watch)
   local found = {}
   for i, id in ipairs(ids) do
     if reply_bytes >= FULL_REPLY then break end

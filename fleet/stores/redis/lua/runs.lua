@@ -257,7 +257,7 @@ function op.commit(id, token, number, step)
     reserve(run, job, unpack(step.reserve))
     if run.broke then run.starved_at = job.cap end
   end
-  set_throttled(run, job, step.stalled and not (step.reserve and run.hold))
+  set_throttled(run, job, step.throttled and not (step.reserve and run.hold))
   if is_watched(job) and (step.chunk or step.stop or step.setup) then
     signal('feed:' .. job.id, cmsgpack.pack({ id }))
   end
