@@ -66,6 +66,7 @@ def everything(cluster, capsys, job):
     return (
         states,
         cluster.nodes(ids),
+        wait_for(cluster.store.failed(job.id)),
         wait_for(cluster.store.summaries(ids)),
         dataclasses.replace(job.progress(), now=0),
         [(item.input, item.output, item.state.child(ids[1]).answer) for item in job.results(0)],
@@ -208,7 +209,9 @@ def test_jobs_are_filtered_and_paged_across_both_stores(cluster, move, capsys):
 
 def test_stats_count_runs_and_calls_and_show_prints_each_step(cluster, move, capsys):
     tree(cluster, "j0"), tree(cluster, "j1", "failed")
+    assert wait_for(cluster.store.failed("j1")) == ["j1"]
     move()
+    assert [wait_for(cluster.store.failed(id)) for id in ("j0", "j1")] == [[], ["j1"]]
     stats = {
         by: [(s.total, s.failures, s.cost, s.seconds) for s in cluster.stats(by).values()]
         for by in ("agent", "model", "tool")

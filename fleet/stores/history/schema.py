@@ -9,8 +9,9 @@ _COUNTS = "count BIGINT, failures BIGINT, nanos BIGINT, unpriced BIGINT, micros 
 MIGRATIONS = [
     [
         # `node` and `cell` are as Redis had them, and `as_of` is when. A write from an earlier time is ignored.
-        "CREATE TABLE fleet_runs (id {id} PRIMARY KEY, job {id}, as_of BIGINT, node {bytes}, setup TEXT, log {bytes})",
-        "CREATE INDEX fleet_runs_by_job ON fleet_runs (job)",
+        "CREATE TABLE fleet_runs (id {id} PRIMARY KEY, job {id}, as_of BIGINT, failed INTEGER,"
+        " node {bytes}, setup TEXT, log {bytes})",
+        "CREATE INDEX fleet_runs_by_job ON fleet_runs (job, failed, id)",
         "CREATE TABLE fleet_setups (job {id}, digest TEXT, setup {bytes}, PRIMARY KEY (job, digest))",
         "CREATE TABLE fleet_jobs (id {id} PRIMARY KEY, as_of BIGINT, created BIGINT,"
         " status TEXT, agent TEXT, tenant TEXT, cell {bytes}, spec {bytes})",

@@ -22,6 +22,7 @@ class RunRow(NamedTuple):
     id: str
     job: JobFacts
     as_of: int
+    failed: int  # 1 if it ended in any way but done
     node: bytes
     setup: str | None  # a digest
     log: bytes  # from `pack_log`
@@ -60,7 +61,7 @@ def save_runs(sql: Sql, runs: Sequence[RunRow], setups: dict[tuple[str, str], by
             stats.add(changes[run.job.id], key, added)
     stats.record(sql, [(job, changes[id]) for id, job in {run.job.id: run.job for run in runs}.items()])
     forget_runs(sql, [run.id for run in runs if run.id in earlier])
-    sql.many("INSERT INTO fleet_runs VALUES (?, ?, ?, ?, ?, ?)", [(run.id, run.job.id, *run[2:6]) for run in runs])
+    sql.many("INSERT INTO fleet_runs VALUES (?, ?, ?, ?, ?, ?, ?)", [(run.id, run.job.id, *run[2:7]) for run in runs])
     rows = [(*key, compress(setup)) for key, setup in setups.items() if key[0] in kept]
     sql.many("INSERT INTO fleet_setups VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
 
@@ -121,6 +122,10 @@ def logs(sql: Sql, ids: Sequence[str], most_bytes: float = float("inf")) -> dict
 
 def nodes(sql: Sql, ids: Sequence[str]) -> dict[str, bytes]:
     return dict(sql.among("SELECT id, node FROM fleet_runs WHERE id IN (??)", ids))
+
+
+def failed(sql: Sql, job_id: str) -> list[str]:
+    return [id for (id,) in sql.rows("SELECT id FROM fleet_runs WHERE job = ? AND failed = 1", job_id)]
 
 
 def jobs(sql: Sql, ids: Sequence[str]) -> dict[str, list[bytes]]:

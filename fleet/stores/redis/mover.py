@@ -15,6 +15,7 @@ from typing import Any
 
 from fleet.core import codec
 from fleet.core.errors import FleetError, describe
+from fleet.core.history import RunStatus
 from fleet.stores.history import stats, tables
 from fleet.stores.history.database import Database, Sql
 from fleet.stores.redis import history
@@ -122,10 +123,13 @@ def _rows_of(
             continue
         except Damaged:
             counted = {}
+        failed = int(codec.unpack(standing)[0] != RunStatus.DONE)
         digest = digest.decode() if digest else None
         if digest and setup:
             setups[job.id, digest] = setup
         rows.append(
-            tables.RunRow(id.decode(), job, as_of, node, digest, tables.pack_log(chunks, standing, counted), counted)
+            tables.RunRow(
+                id.decode(), job, as_of, failed, node, digest, tables.pack_log(chunks, standing, counted), counted
+            )
         )
     return rows, setups

@@ -108,3 +108,8 @@ class RunReader:
         """Unknown ids are left out."""
         replies = await history.fill(self.link, ids, await self.link.each("nodes", ids), tables.nodes)
         return [Node.decode(reply) for reply in replies if reply]
+
+    async def failed(self, job_id: str) -> list[str]:
+        """The ids of a job's runs that ended in any way but done. Those of 0.1.0 show once they have moved."""
+        live = {id.decode() for id in await self.link.call("failed", job_id)}
+        return sorted(live.union(await history.ask(self.link, lambda sql: tables.failed(sql, job_id), list[str]())))

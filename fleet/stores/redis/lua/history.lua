@@ -138,6 +138,7 @@ local function confirm(entry, as_of)
   if not found or found.moved then return end
   if not found.lineage then return op.forget_job(found.id, true) end
   local job, parent = get_job(found.job), #found.lineage > 0 and get_run(found.lineage[#found.lineage])
+  call('SREM', job_key(job, 'failed'), found.id)
   if parent then leave_remnant(found) else op.forget_runs({ found.id }, true) end
   if parent and FINISHED[parent.status] then offer('run', parent.id, 0) end
   if not parent and job.ended then offer('job', job.id, 0) end

@@ -16,6 +16,7 @@
 --   job:ID:backlog:Q    sorted set: ready runs that have no message in queue Q yet, earlier items first
 --   job:ID:parked       set: runs that wait for something from outside
 --   job:ID:starved      set: runs that wait for a larger budget
+--   job:ID:failed       set: runs that ended in any way but done, until they move to the history
 --   jobs                sorted set: every job, by the time it was made
 --   open-jobs           set: jobs that have not ended
 --   celery:LIST         list: Celery's messages. kombu keeps its other keys and channels under the same prefix

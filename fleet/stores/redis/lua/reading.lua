@@ -41,6 +41,8 @@ function op.tail(id, from)
   return get_run(id) and not get_run(id).moved and counted(call('LRANGE', 'fleet:log:' .. id, from + 2, -1))
 end
 
+function op.failed(job_id) return call('SMEMBERS', 'fleet:job:' .. job_id .. ':failed') end
+
 function op.nodes(ids)
   local found = {}
   for i, id in ipairs(ids) do

@@ -126,6 +126,7 @@ local function finish(run, job, step)
   run.status, run.ended, run.stop_at = step.status, now, call('RPUSH', log, step.stop) - 1
   call('LSET', log, 0, '')
   offer('run', run.id)
+  if run.status ~= 'done' then call('SADD', job_key(job, 'failed'), run.id) end
   job.open = job.open - 1
   if job.weighed then weigh(run, job) end
   if run.deadline then call('ZREM', 'fleet:deadlines', run.id) end
