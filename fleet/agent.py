@@ -15,7 +15,7 @@ from fleet.core.errors import FatalToolError
 from fleet.core.history import RunStatus, StopCause
 from fleet.core.limits import Limits
 from fleet.core.messages import Json
-from fleet.core.prompts import as_state
+from fleet.core.prompts import Prompt, as_state
 from fleet.core.run_errors import error_of
 from fleet.core.state import State
 from fleet.engine.addresses import AgentFactory
@@ -35,7 +35,7 @@ class Agent(Definition):
 
     def run(
         self,
-        prompt: str | State,
+        prompt: Prompt | State,
         limits: Limits | None = None,
         *,
         origin: Json | str | None = None,
@@ -52,7 +52,7 @@ class Agent(Definition):
 
     async def arun(
         self,
-        prompt: str | State,
+        prompt: Prompt | State,
         limits: Limits | None = None,
         *,
         origin: Json | str | None = None,

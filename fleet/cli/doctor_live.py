@@ -17,7 +17,6 @@ from fleet.core.history import Reply
 from fleet.core.run_errors import JobPaused
 from fleet.core.usage import Usage
 from fleet.models import Model
-from fleet.models.blocks import base64_of
 
 BUDGET_DOLLARS = 0.25
 _MAX_TOKENS, _PATIENCE_SECONDS = 2048, 20
@@ -118,11 +117,8 @@ class LiveChecks(logging.Handler):
         import PIL.Image
 
         PIL.Image.new("RGB", (200, 200), "blue").save(png := io.BytesIO(), "PNG")
-        block = Image(png.getvalue()).block
-        source = {"type": "base64", "media_type": "image/png", "data": base64_of(block["source"])}
-        state = self._run(
-            [{"type": "image", "source": source}, {"type": "text", "text": "Which colour is this? Answer in one word."}]
-        )
+        block = (picture := Image(png.getvalue())).block
+        state = self._run([picture, "Which colour is this? Answer in one word."])
         _expect("blue" in state.answer.lower(), f"It calls a blue picture {state.answer!r:.200}.")
         tokens = _prompt_tokens(state.usage)
         _expect(tokens <= block["tokens"], f"It counted {tokens:,} tokens, past the bound of {block['tokens']:,}.")

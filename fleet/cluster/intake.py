@@ -6,9 +6,8 @@ from collections.abc import Iterable
 
 from fleet.core import codec
 from fleet.core.history import Entry, InputMessage, now
-from fleet.core.prompts import problem_with
+from fleet.core.prompts import content_of, problem_with
 from fleet.core.records import JobSpec, Record, digest, item_id
-from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.limits.warming import shared_prefix
 from fleet.stores.base import Child
@@ -26,7 +25,7 @@ def pack_item(prompt: object) -> bytes:
     if problem := problem_with(prompt):
         shown = prompt if isinstance(prompt, str) else repr(prompt)
         return codec.pack([shown[:1000].encode(errors="backslashreplace").decode(), problem])
-    return codec.pack([as_text(prompt), None])
+    return codec.pack([content_of(prompt), None])
 
 
 def _item(job: JobSpec, index: int, prompt: str, problem: str | None) -> State:

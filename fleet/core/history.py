@@ -134,6 +134,7 @@ class ToolResult:
     child_ids: tuple[str, ...] = ()
     shown: str | None = None  # what the model got, if `content` was too long for it
     worker: str = ""
+    blocks: list[Json] | None = None  # what the model got, if that has pictures or documents in it
     call: ToolCall = field(init=False, repr=False, compare=False)  # set by the State
 
 
@@ -172,6 +173,19 @@ class Note:
 
 
 @dataclass(slots=True)
+class Compaction:
+    """From here on the model is sent `transcript` in place of the conversation so far.
+
+    It is a checkpoint too: with `carried`, a worker can go on from here without loading the earlier entries.
+    """
+
+    kind: ClassVar[str] = "compaction"
+    transcript: list[Json]
+    carried: Json
+    at: int
+
+
+@dataclass(slots=True)
 class Stop:
     """How the run ended. It is all that a parent learns of its child."""
 
@@ -189,4 +203,4 @@ class Stop:
         self.status, self.cause = RunStatus(self.status), StopCause(self.cause)
 
 
-Entry = InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Stop
+Entry = InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Compaction | Stop

@@ -11,6 +11,16 @@ from typing import Any
 import msgpack
 
 Json = dict[str, Any]
+THINKING = ("thinking", "redacted_thinking")
+
+
+def without_thinking(message: Json) -> Json:
+    if isinstance(message["content"], str):
+        return message
+    return {
+        **message,
+        "content": [block for block in message["content"] if block["type"] not in THINKING] or "(no text)",
+    }
 
 
 def text_of(content: str | Iterable[Json]) -> str:
@@ -32,7 +42,8 @@ class Message:
     content: str | list[Json]
 
     @classmethod
-    def user(cls, text: str) -> Message:
+    def user(cls, text: Any) -> Message:
+        """Text, an Image or Document, or a list of those."""
         return cls("user", text)
 
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import orjson
@@ -14,7 +14,7 @@ from fleet.core.records import digest
 _JSON_TYPES: dict[type, str] = {dict: "object", list: "array"}
 
 
-def with_unique_ids(blocks: list[Json], earlier: Set[str]) -> list[Json]:
+def with_unique_ids(blocks: list[Json], earlier: Collection[str]) -> list[Json]:
     """A result names its call by id, so an id that is missing or was used before is replaced."""
     taken, mended = {"", None}, []
     for position, block in enumerate(blocks):

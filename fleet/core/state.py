@@ -1,7 +1,9 @@
 """A run's history, and what follows from it.
 
 Invariants:
-- `history` only grows, through `apply`. Every other attribute is derived from it, or is given by the store.
+- The history only grows, through `apply`. Every other attribute is derived from it, or is given by the store.
+- `recent` is the part of the history that is in memory. That is all of it, unless a worker took the run up from a
+  compaction. Then `history` fetches the rest when it is first read.
 - `transcript` is valid for the Messages API whenever no call is pending: each tool_use has one result, in
   call order, first in the next message.
 """
@@ -9,15 +11,18 @@ Invariants:
 from __future__ import annotations
 
 import contextlib
+import copy
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from fleet.core import media
 from fleet.core.endings import Stopped, stopped_by
 from fleet.core.errors import NotFound
 from fleet.core.history import (
     BACKGROUND,
+    Compaction,
     Delegation,
     Entry,
     InputMessage,
@@ -30,7 +35,7 @@ from fleet.core.history import (
     ToolStart,
     now,
 )
-from fleet.core.messages import Json, Message, Setup, ToolCall
+from fleet.core.messages import THINKING, Json, Message, Setup, ToolCall, without_thinking
 from fleet.core.records import Record, checked_id, new_id
 from fleet.core.text import whole_characters
 from fleet.core.usage import Spend, Usage
@@ -42,7 +47,7 @@ UNSIGNED = "unsigned"
 NO_CALL = ""
 """In place of a call's id, for a subagent that `validate`, a rule or a Human has started."""
 _WITHOUT_ANSWER = (StopCause.ERROR, StopCause.FATAL, StopCause.CANCEL)
-_THINKING = ("thinking", "redacted_thinking")
+_CARRIED = ("turn", "turns_before", "revisions", "last_text", "notes", "judges", "call_ids", "children_started")
 
 
 class Measure(NamedTuple):
@@ -79,7 +84,10 @@ class State:
 
     def _begin(self, record: Record) -> None:
         self.record = record
-        self.history: list[Entry] = []
+        self.recent: list[Entry] = []
+        self.skipped = 0  # entries before those
+        self.load_whole: Callable[[str], State] | None = None
+        self._earlier: list[Entry] | None = None
         self.status = RunStatus.QUEUED
         self.setup: Setup | None = None
         self.source: StateSource | None = None
@@ -105,8 +113,18 @@ class State:
         self.started: set[str] = set()
         self.delegated: dict[str, list[str | list[str]]] = {}
         self.linked: dict[str, dict[str, None]] = {}  # runs that were started inside tools, in order
-        self.call_ids: set[str] = set()
+        self.call_ids: dict[str, None] = {}
+        self.children_started: dict[str, int] = {}  # by tool
         self.judges: dict[str, int] = {}  # runs that were started outside any call, with the turn of each
+
+    @property
+    def history(self) -> list[Entry]:
+        if not self.skipped:
+            return self.recent
+        if self._earlier is None:
+            assert self.load_whole
+            self._earlier = self.load_whole(self.id).history[: self.skipped]
+        return self._earlier + self.recent
 
     @property
     def id(self) -> str:
@@ -155,7 +173,7 @@ class State:
     def is_signed(self) -> bool:
         """Whether it has thinking in it, whose signatures also cover the system prompt and the tools."""
         contents = (message["content"] for message in self.transcript if isinstance(message["content"], list))
-        return any(block["type"] in _THINKING for content in contents for block in content)
+        return any(block["type"] in THINKING for content in contents for block in content)
 
     @property
     def pending(self) -> list[ToolCall]:
@@ -200,11 +218,12 @@ class State:
             raise TypeError(f"A State takes Messages, such as Message.user(text), not {type(message).__name__}.")
         if self.calls:
             raise ValueError(f"Run {self.id} has tool calls without results. Run it first, then add the message.")
-        content = whole_characters(message.content) if isinstance(message.content, str) else message.content
+        content = media.as_content(message.content) if media.has_media(message.content) else message.content
+        content = whole_characters(content) if isinstance(content, str) else content
         self.apply(InputMessage(message.role, content, now()))
 
     def apply(self, entry: Entry) -> None:
-        self.history.append(entry)
+        self.recent.append(entry)
         if isinstance(entry, Reply):
             self._apply_reply(entry)
         elif isinstance(entry, ToolResult):
@@ -228,12 +247,24 @@ class State:
                     self.linked.setdefault(call_id, {}).update(dict.fromkeys(map(str, slots)))
                 else:
                     self.delegated[call_id] = slots
+        elif isinstance(entry, Compaction):
+            self._apply_compaction(entry)
         elif isinstance(entry, ToolStart):
             self.started.update(entry.call_ids)
         elif isinstance(entry, Note):
             self.notes[entry.key] = entry.value
             if entry.key == UNSIGNED:
-                self.transcript = [_unsigned(message) for message in self.transcript]
+                self.transcript = [without_thinking(message) for message in self.transcript]
+
+    def compacted(self, transcript: list[Json]) -> Compaction:
+        """The entry that puts `transcript` in place of the conversation. No call may be pending."""
+        carried = {name: copy.copy(getattr(self, name)) for name in _CARRIED}
+        return Compaction(transcript, carried | {"skipped": self.skipped + len(self.recent)}, now())
+
+    def _apply_compaction(self, compaction: Compaction) -> None:
+        self.transcript, self.measured, self.reply = list(compaction.transcript), Measure(0, 0), None
+        if len(self.recent) == 1:
+            vars(self).update({name: copy.copy(value) for name, value in compaction.carried.items()})
 
     def _apply_reply(self, reply: Reply) -> None:
         self.reply, self.stop = reply, None
@@ -247,7 +278,7 @@ class State:
         blocks, used = reply.blocks, reply.tally
         if reply.stop_reason == "tool_use":
             self.calls = {b["id"]: ToolCall(b["name"], b["input"], b["id"]) for b in blocks if b["type"] == "tool_use"}
-            self.call_ids.update(self.calls)
+            self.call_ids.update(dict.fromkeys(self.calls))
         else:  # these calls will never run, and the API refuses a call without a result
             blocks = [block for block in blocks if block["type"] != "tool_use"]
         blocks = [block for block in blocks if block["type"] != "text" or block["text"]]
@@ -262,6 +293,10 @@ class State:
         result.call = self.calls[result.call_id]
         result.child_ids = tuple(result.child_ids)
         self.results[result.call_id] = result
+        if result.child_ids:
+            self.children_started[result.call.name] = self.children_started.get(result.call.name, 0) + len(
+                result.child_ids
+            )
         if len(self.results) == len(self.calls):
             self.transcript.append({"role": "user", "content": [_block(self.results[id]) for id in self.calls]})
             self.calls, self.results, self.started, self.delegated, self.linked = {}, {}, set(), {}, {}
@@ -269,13 +304,6 @@ class State:
 
     def __repr__(self) -> str:
         return f"<State {self.id} {self.name!r}: {self.status}, {self.turn} turns>"
-
-
-def _unsigned(message: Json) -> Json:
-    if isinstance(message["content"], str):
-        return message
-    blocks = [block for block in message["content"] if block["type"] not in _THINKING]
-    return {**message, "content": blocks or "(no text)"}
 
 
 def _class_named(stored: str) -> Any:
@@ -293,7 +321,11 @@ def _class_named(stored: str) -> Any:
 
 def _block(result: ToolResult) -> Json:
     text = result.content if result.shown is None else result.shown
-    block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": text or "(no output)"}
+    block: Json = {
+        "type": "tool_result",
+        "tool_use_id": result.call_id,
+        "content": result.blocks or text or "(no output)",
+    }
     if result.outcome != "done":
         block["is_error"] = True
     return block

@@ -6,8 +6,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from fleet.core import media
 from fleet.core.context import ToolContext
 from fleet.core.endings import shortfall
 from fleet.core.history import RunStatus, Stop, StopCause, ToolOutcome
@@ -21,6 +22,16 @@ class Result(NamedTuple):
     content: str
     outcome: ToolOutcome = "done"
     items: list[Json] | None = None
+    blocks: list[Json] | None = None  # the same with its pictures and documents, for which `content` has placeholders
+
+    @classmethod
+    def of(cls, value: Any) -> Result:
+        if isinstance(value, Result):
+            return value
+        if not media.has_media(value):
+            return cls(as_text(value))
+        blocks = media.as_content(value)
+        return cls(media.describe(blocks), blocks=cast("list[Json]", blocks))
 
 
 INTERRUPTED = Result("Interrupted.", "interrupted")
@@ -33,6 +44,8 @@ class Tool:
     price = 0.0  # dollars for one call
     timeout: float | None = None
     max_result_bytes: int | None = None
+    retries = 0  # further tries after an exception or a time-out
+    concurrency: int | None = None  # calls at once, in the whole cluster
     blocking = False  # each call takes a thread
 
     def __init__(self, name: str, description: str, schema: Json) -> None:
@@ -41,6 +54,10 @@ class Tool:
                 f"A tool's name is 1 to 128 letters, digits, '_' or '-', not {name!r}. Give it another name=."
             )
         self.name, self.description, self.schema = name, description, schema
+
+    @property
+    def repeatable(self) -> bool:
+        return self.read_only or self.idempotent
 
     @property
     def spec(self) -> Json:
@@ -61,13 +78,17 @@ class DirectTool(Tool, ABC):
     async def call(self, args: Json, context: ToolContext) -> Any:
         """Return text, a JSON-like value or a Result. Raise ToolError to tell the model of a failure."""
 
+    async def explain(self, error: Exception) -> str | None:
+        """What to tell the model of an exception from the last try. None lets it end the run."""
+        return None
+
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
     """One subagent to start. `arguments` is plain data from which `Delegate.build` makes its agent on any worker."""
 
     name: str
-    prompt: str
+    prompt: Any  # text, or with media a list
     arguments: Any = None
     queue: str | None = None
     background: bool = False  # the call returns at once

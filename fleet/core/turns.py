@@ -6,7 +6,8 @@ from typing import Any, Literal, TypedDict
 
 from fleet.core.errors import NotFound
 from fleet.core.history import InputMessage, Reply, ToolResult
-from fleet.core.messages import Json, text_of
+from fleet.core.media import describe
+from fleet.core.messages import Json
 from fleet.core.state import State
 
 
@@ -42,7 +43,7 @@ def nested_turns(state: State) -> list[Turn]:
             _nest(calls[entry.call_id], state, list(entry.child_ids))
             continue
         if isinstance(entry, InputMessage):
-            role, parts = entry.role, [Part(kind="text", text=text_of(entry.content))]
+            role, parts = entry.role, [Part(kind="text", text=describe(entry.content))]
         elif isinstance(entry, Reply) and entry.kept:
             role, parts = "assistant", _parts(entry, calls)
         else:

@@ -10,13 +10,12 @@ from fleet.core.history import Ending, InputMessage, Reply, RunStatus, StopCause
 from fleet.core.results import Unstorable, as_plain, as_text
 from fleet.core.schemas import problems_in
 from fleet.engine.children import Parent
-from fleet.engine.model_turn import max_tokens_for
+from fleet.engine.model_turn import CONTEXT_EXCEEDED, max_tokens_for
 from fleet.engine.run import Run
 from fleet.limits.bounds import CUT_BY_BUDGET
 from fleet.models.base import NO_ANSWER
 
 MOST_REVISIONS = 3
-_LIMITS = {"max_tokens": StopCause.MAX_TOKENS, "model_context_window_exceeded": StopCause.CONTEXT_WINDOW}
 _FAILURES = {
     "refusal": "The model refused to answer. Reword the prompt, or use another model.",
     "schema_enforcement_failed": "The model could not keep to the output schema. Simplify the schema.",
@@ -29,14 +28,16 @@ async def conclude(run: Run, reply: Reply) -> Ending | None:
     reason, state = reply.stop_reason, run.state
     if reason in ("end_turn", "stop_sequence", "tool_use"):
         return await _accept(run, reply.text)
-    if reason in ("pause_turn", CUT_BY_BUDGET) or (reason == NO_ANSWER and state.discarded <= MOST_REVISIONS):
+    if reason in ("pause_turn", CUT_BY_BUDGET, CONTEXT_EXCEEDED) or (
+        reason == NO_ANSWER and state.discarded <= MOST_REVISIONS
+    ):
         return None
     if reason == "max_tokens" and max_tokens_for(run.agent, state.cut_offs) > max_tokens_for(
         run.agent, state.cut_offs - 1
     ):
         return None
-    if reason in _LIMITS:
-        return Ending(RunStatus.STOPPED, _LIMITS[reason], reply.text or state.last_text or None)
+    if reason == "max_tokens":
+        raise run.cut_off(StopCause.MAX_TOKENS)
     unknown = f"The model stopped for a reason that Fleet does not know, {reason!r}. Upgrade Fleet."
     raise FleetError(_FAILURES.get(reason, unknown))
 

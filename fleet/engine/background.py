@@ -44,7 +44,7 @@ def _end(state: State, task: asyncio.Task[Any], ending: concurrent.futures.Futur
         cause = "its event loop was closed" if task.cancelled() else "its job was paused"
         stop = Stop(RunStatus.CANCELLED, StopCause.CANCEL, detail=f"{cause} before it had finished")
         log.warning("%s was left unfinished in the background, because %s.", state.name, cause)
-    summary = State.of(state.record, [state.history[0], stop])
+    summary = State.of(state.record, [state.recent[0], stop])
     summary.output = state.output
     ending.set_result(summary)
     _ended.append(state.id)

@@ -13,9 +13,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fleet.core.errors import NotFound, ToolError, describe
-from fleet.core.history import BACKGROUND, Delegation, Entry, InputMessage, ToolResult, now
+from fleet.core.history import BACKGROUND, Delegation, Entry, InputMessage, now
 from fleet.core.limits import Limits
 from fleet.core.messages import ToolCall
+from fleet.core.prompts import content_of
 from fleet.core.records import AddressStep, Record, Via, digest
 from fleet.core.results import as_text
 from fleet.core.run_errors import RunCancelled
@@ -27,7 +28,7 @@ from fleet.engine.context import record_result
 from fleet.engine.definition import Definition
 from fleet.engine.exits import Paused
 from fleet.engine.run import Run, UnfinishedCall
-from fleet.engine.tool_threads import leave_gate
+from fleet.engine.tool_gates import lend_thread
 from fleet.limits.warming import shared_prefix
 from fleet.stores.base import CancelRequest, Child, RunSummary
 from fleet.telemetry import tracing
@@ -62,10 +63,7 @@ async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None
     slots: dict[str, list[str | list[str]]] = {}
     made: list[Child] = []
     position = sum(map(len, state.delegated.values()))
-    counts: Counter[str] = Counter()  # how many children each tool has started
-    for entry in state.history:
-        if isinstance(entry, ToolResult) and entry.child_ids:
-            counts[entry.call.name] += len(entry.child_ids)
+    counts = Counter(state.children_started)
     for tool, call in calls:
         try:
             tasks = tool.assign(call.args)
@@ -81,8 +79,8 @@ async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None
             try:
                 if isinstance(task, str):
                     raise ToolError(task)
-                id = digest(state.id, state.record.created, state.turn, call.id, task.name, task.prompt, number)
-                prompt = InputMessage("user", as_text(task.prompt), now())
+                prompt = InputMessage("user", content_of(task.prompt), now())
+                id = digest(state.id, state.record.created, state.turn, call.id, task.name, prompt.content, number)
                 child = _new_child(run, call.id, task, AddressStep(Via.TOOL, tool.name, task.arguments), id, [prompt])
             except ToolError as refusal:
                 slots[call.id].append([str(refusal)])
@@ -174,7 +172,7 @@ class Parent:
         run, state, call_id = self._run, self._run.state, self._call_id
         if self._over or run.interruption:
             raise RunCancelled("The call is over, so it can start no run.")
-        leave_gate.get()()  # the subagent may need the same tool
+        lend_thread.get()()
         task = agent.assigned[1] if agent.assigned else Assignment(agent.name or "subagent", "", queue=agent.queue)
         key = digest(task.name, given.transcript, task.arguments)
         id = digest(state.id, state.record.created, state.turn, call_id, key, self._asked[key])

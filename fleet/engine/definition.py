@@ -65,6 +65,7 @@ class Definition:
         max_tokens: int | None = None,
         request: Json | None = None,
         queue: str | None = None,
+        compaction: bool = True,
     ) -> None:
         self.model = model_named(model) if isinstance(model, str) else model
         self.name, self.description, self.system = name, description, system
@@ -73,7 +74,7 @@ class Definition:
         self.permissions = checked_rules(permissions)
         self.permission_mode = checked_mode(permission_mode)
         self.reporter, self.human, self.store = reporter, human, store
-        self.limits, self.max_tokens, self.queue = limits, max_tokens, queue
+        self.limits, self.max_tokens, self.queue, self.compaction = limits, max_tokens, queue, compaction
         self.request: Json = as_plain({} if request is None else request)
         self.made_by: tuple[str, Json] | None = None  # the factory and arguments that rebuild it
         self.assigned: tuple[Delegate, Assignment] | None = None  # by code that called a subagent tool
@@ -83,7 +84,7 @@ class Definition:
         self.toolbox = {tool.name: tool for tool in self.tools if not isinstance(tool, ProviderTool)}
         self.delegates = [tool for tool in self.toolbox.values() if isinstance(tool, Delegate)]
         # Tools cannot be added once a run has begun, so it is there before it is needed.
-        if self.delegates or any(tool.max_result_bytes for tool in self.tools):
+        if self.toolbox:
             self.toolbox.setdefault(read_result.name, read_result)
         self._check()
 
@@ -175,8 +176,9 @@ def built(agent: Any, tool: str) -> Definition:
 
 
 def require_price(model: Model, limits: Iterable[Limits]) -> None:
-    if any(each.needs_prices for each in limits) and model.price is None:
+    if any(each.needs_prices for each in limits) and (unpriced := [each for each in model.choices if not each.price]):
         raise FatalToolError(
-            f"A budget cannot be kept, because the model {model.name!r} has no known price. Check its name, or give "
-            f"it one: {type(model).__name__}(..., price=Price(input=..., output=...)), with zeros if it is free."
+            f"A budget cannot be kept, because the model {unpriced[0].name!r} has no known price. Check its name, "
+            f"or give it one: {type(unpriced[0]).__name__}(..., price=Price(input=..., output=...)), "
+            "with zeros if it is free."
         )

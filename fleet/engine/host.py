@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fleet.context.values import NO_RESOURCES
 from fleet.core.callbacks import Interruption
+from fleet.core.state import State
 from fleet.engine.addresses import AgentScope, App
 from fleet.engine.definition import Definition
 from fleet.engine.quarantine import Quarantine
@@ -33,6 +34,7 @@ class Membership:
     stale_after: float = float("inf")  # seconds after which a commit's answer no longer shows that the lease holds
     on_wants_items: Callable[[str], None] = lambda job_id: None
     economy: Economy | None = None
+    load_whole: Callable[[str], State] | None = None  # it blocks, and works from the runs' own loop too
 
 
 @dataclass(eq=False)

@@ -5,23 +5,33 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import itertools
 from collections.abc import AsyncIterator
 
-from fleet.core.history import Charge, Reply, now
+from fleet.core import compaction
+from fleet.core.history import Charge, InputMessage, Reply, StopCause, now
 from fleet.core.limits import SHORT_PATIENCE
+from fleet.core.messages import Setup
+from fleet.core.records import Record
+from fleet.core.results import head
 from fleet.core.slips import with_unique_ids
+from fleet.core.state import State
 from fleet.engine import admission, placement
+from fleet.engine.context import can_read_results
 from fleet.engine.definition import Definition
 from fleet.engine.exits import Suspended
 from fleet.engine.run import Phase, Run
 from fleet.limits import last_turns, warming
-from fleet.limits.bounds import Bound, reply_of
-from fleet.limits.governor import Governor, governor_for
+from fleet.limits.bounds import LEAST_OUTPUT_TOKENS, Bound, PromptSize, prompt_size, reply_of
+from fleet.limits.fallback import Route, Routes
+from fleet.limits.governor import governor_for
 from fleet.limits.retries import REFUSALS_IN_LINE, Attempts, Pause
-from fleet.models import Model, ModelError, Request
+from fleet.models import ModelError, Request
+from fleet.models.base import ErrorKind
 from fleet.stores.base import Transition
 
 DEFAULT_MAX_TOKENS = 8192
+CONTEXT_EXCEEDED = "model_context_window_exceeded"
 
 
 def max_tokens_for(agent: Definition, cut_offs: int) -> int:
@@ -30,37 +40,77 @@ def max_tokens_for(agent: Definition, cut_offs: int) -> int:
 
 
 async def take_turn(run: Run) -> None:
-    state, agent = run.state, run.agent
+    state, agent, asked = run.state, run.agent, now()
     assert state.setup
     request = Request(state, state.setup, max_tokens_for(agent, state.cut_offs), agent.request)
+    size, window = prompt_size(request), agent.model.context_window
+    room = window - min(request.max_tokens, window // 4)
+    overflowed = state.reply is not None and state.reply.stop_reason == CONTEXT_EXCEEDED
+    if (overflowed or size.likely > compaction.COMPACT_AT * room) and await _compact(run, size, room, overflowed):
+        return
+    if overflowed:
+        raise run.cut_off(StopCause.CONTEXT_WINDOW)
+    request.max_tokens = min(request.max_tokens, max(window - size.likely, LEAST_OUTPUT_TOKENS))
     request.distributed, request.probably_last = bool(run.host.cluster), last_turns.begin_turn(state)
-    asked = now()
+
     if run.job.economy:
         await _leave_for_batch(run, request)
     run.report(lambda reporter: reporter.on_think_start(state))
-    async with _with_shared_prefix_cached(run, request):
-        reply = await _ask(run, request, asked)
+    try:
+        async with _with_shared_prefix_cached(run, request):
+            reply = await _ask(run, request, size, asked)
+    except ModelError as error:
+        if error.kind != ErrorKind.TOO_LONG:
+            raise
+        if not await _compact(run, size, room, forced=True):
+            raise run.cut_off(StopCause.CONTEXT_WINDOW, str(error)) from None
+        return
     reply.blocks = with_unique_ids(reply.blocks, state.call_ids)
     run.record(reply)
 
 
-async def _ask(run: Run, request: Request, asked: int) -> Reply:
+async def _compact(run: Run, size: PromptSize, room: int, forced: bool) -> bool:
+    """False if the conversation cannot be made shorter."""
+    state, summary, reply = run.state, "", None
+    plan = run.agent.compaction and compaction.plan(state.transcript, size.likely, room, can_read_results(run), forced)
+    if not plan:
+        return False
+    await run.save()  # a checkpoint has to begin its step
+    if plan.earlier:
+        text = compaction.as_text(plan.earlier, 2 * min(room, size.likely))
+        asking = State.of(Record(state.id, created=state.record.created), [InputMessage("user", text, now())])
+        request = Request(asking, Setup(compaction.SUMMARY_SYSTEM), plan.summary_tokens, {}, cache_for=None)
+        with contextlib.suppress(ModelError):  # the model turned it down, which excerpts make up for
+            reply = await _ask(run, request, prompt_size(request), now())
+            summary = head(reply.text.strip(), 8 * plan.summary_tokens)
+        summary = summary or compaction.as_text(plan.earlier, 2 * plan.summary_tokens)
+    run.record(state.compacted(plan.transcript(summary)))
+    if reply:
+        run.record(Charge(reply.source, reply.tally, now()))
+    placement.shed_history(run)
+    return True
+
+
+async def _ask(run: Run, request: Request, size: PromptSize, asked: int) -> Reply:
     """The only place where a failed request is tried again."""
-    model, attempts = run.agent.model, Attempts(is_item=run.job.batch and not run.state.record.lineage)
-    governor, bound = await governor_for(model, run.host.tables), Bound(request, model)
-    while True:
+    routes = await Routes.of(run.agent.model, run.host.tables)
+    attempts = Attempts(is_item=run.job.batch and not run.state.record.lineage)
+    for retries in itertools.count():
+        route = routes.pick()
         try:
-            reply = await _attempt(run, model, request, bound, governor, attempts.count)
+            reply = await _attempt(run, route, request, size, retries)
+            break
         except ModelError as error:
-            await _recover(run, error, governor, attempts, (now() - asked) / 1e6)
-        else:
-            reply.waited, reply.retries = reply.started - asked, attempts.count
-            return reply
+            if not routes.move_on(route, error):
+                await _recover(run, error, routes, attempts, (now() - asked) / 1e6)
+    reply.waited, reply.retries = reply.started - asked, retries
+    return reply
 
 
-async def _attempt(run: Run, model: Model, request: Request, bound: Bound, governor: Governor, retries: int) -> Reply:
+async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, retries: int) -> Reply:
     """The caller must record the reply before the run is next saved, since that save frees the money held for it."""
-    state, most = run.state, request.max_tokens
+    state, most, (model, governor) = run.state, request.max_tokens, route
+    bound = Bound(request, model, size=size)
     wanted, under_way = bound.reserve(most), 0 < retries <= REFUSALS_IN_LINE or state.turn > state.turns_before
     ticket, granted = await admission.admit(
         run, governor, admission.Demand(bound.likely_tokens, most, under_way), wanted
@@ -68,7 +118,11 @@ async def _attempt(run: Run, model: Model, request: Request, bound: Bound, gover
 
     request.max_tokens = allowed = bound.tokens_within(granted, wanted, most)
     # Streaming costs many times more than a plain request.
-    streamed = most and (run.last_commit.watched or (run.scope.reporter and run.scope.reporter.wants_text(state)))
+    streamed = (
+        most
+        and request.state is state
+        and (run.last_commit.watched or (run.scope.reporter and run.scope.reporter.wants_text(state)))
+    )
     request.on_text = functools.partial(_pass_on, run) if streamed else None
     started, run.phase = now(), Phase.CALLING
     try:
@@ -95,11 +149,11 @@ def _pass_on(run: Run, text: str) -> None:
         run.host.store.stream(run.job.id, run.state.id, text, run.state.turn)
 
 
-async def _recover(run: Run, error: ModelError, governor: Governor, attempts: Attempts, waited: float) -> None:
+async def _recover(run: Run, error: ModelError, routes: Routes, attempts: Attempts, waited: float) -> None:
     """Return when the request should be tried again. If the job is paused, that try waits for it to be resumed."""
-    has_answered = governor.has_answered or run.state.turn
+    has_answered = routes.has_answered or run.state.turn
     patience = run.patience if has_answered else run.limit("patience") or SHORT_PATIENCE
-    decision = attempts.after(error, governor.health, patience, waited)
+    decision = attempts.after(error, routes.health, patience, waited)
     if isinstance(decision, Pause):
         return await run.host.store.pause(run.job.id, decision.cause)
     if decision.explain:
@@ -120,17 +174,17 @@ async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterato
         async with run.idle():
             yield
 
-    model, most = run.agent.model, request.max_tokens
+    model, most = run.agent.model.choices[0], request.max_tokens
     if prefix := warming.cold_prefix(request, model):
         async with warming.in_turn(prefix, run.host.tables, run.host.tasks, waiting) as first:
             if first and not model.accepts_empty(request):
                 yield
                 return
             if first:
-                bound, governor = Bound(request, model), await governor_for(model, run.host.tables)
+                route = Route(model, await governor_for(model, run.host.tables))
                 request.max_tokens = 0
                 with contextlib.suppress(ModelError):  # the real request meets the same trouble, and deals with it
-                    reply = await _attempt(run, model, request, bound, governor, 0)
+                    reply = await _attempt(run, route, request, prompt_size(request), 0)
                     run.record(Charge(reply.source, reply.tally, now()))
                 request.max_tokens = most
     yield
@@ -138,7 +192,7 @@ async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterato
 
 async def _leave_for_batch(run: Run, request: Request) -> None:
     """In economy mode, leave until a provider's batch has answered this turn. Return if it must be a live call."""
-    economy, model = run.host.cluster and run.host.cluster.economy, run.agent.model
+    economy, model = run.host.cluster and run.host.cluster.economy, run.agent.model.choices[0]
     if not (economy and placement.can_leave(run)):
         return
     if not economy.is_waiting(run.state):  # or else something other than its reply woke it

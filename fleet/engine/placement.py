@@ -86,6 +86,12 @@ async def offer_to_others(run: Run, reason: str) -> None:
             raise Released
 
 
+def shed_history(run: Run) -> None:
+    """After a compaction. The next claim loads only what follows it, which keeps a long run's memory flat."""
+    if can_leave(run):
+        raise Suspended(Transition.RETURN)
+
+
 def leave_if_draining(run: Run) -> None:
     if run.host.draining and can_leave(run):
         raise Suspended(Transition.RETURN)

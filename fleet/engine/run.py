@@ -75,7 +75,7 @@ class Run:
         self.cancel_request = claim.result.halt
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
         self._agent: Definition | None = None
-        self._inherited = len(self.state.history)
+        self._inherited = len(self.state.recent)
         self._step, self._step_number, self._step_size = Step(), 0, 0
         self._after_save: list[Callable[[], None]] = []
         self._work: asyncio.Task[Ending] | None = None
@@ -110,8 +110,11 @@ class Run:
         finished = self.phase is Phase.FINISHED
         return Visit(self.state, self.job, self.lease, self._inherited, finished, self.last_commit.job_ended)
 
-    def cut_off(self, cause: StopCause) -> Finished:
-        return Finished(Ending(RunStatus.STOPPED, cause, self.state.last_text or None))
+    def cut_off(self, cause: StopCause, detail: str = "") -> Finished:
+        state = self.state
+        return Finished(
+            Ending(RunStatus.STOPPED, cause, (state.reply and state.reply.text) or state.last_text or None, detail)
+        )
 
     def report(self, event: Callable[[Reporter], object]) -> None:
         """Call the reporter, whose mistakes must not cost the run its work."""
@@ -124,7 +127,7 @@ class Run:
     # Building the next step.
 
     def record(self, entry: Entry) -> None:
-        if self.seat.crashes and isinstance(entry, Reply) and clears_count(self.state.history):
+        if self.seat.crashes and isinstance(entry, Reply) and clears_count(self.state.recent):
             self._step.progress = True
         self.state.apply(entry)
         self._step.entries.append(entry)

@@ -62,6 +62,7 @@ class Runner(Host):
             if (claim := await self.store.claim(lease)) is None:
                 return None
             seat.crashes, claim.state.stop = claim.crashes, None
+            claim.state.load_whole = self.cluster.load_whole if self.cluster else None
             self.held[lease.token] = run = Run(self, lease, claim, above or AgentScope(), seat)
             tracing.current_run.set(run.state.record)
             values.current.set(values.JobContext(claim.job.context, claim.job.tenant, self.resources))

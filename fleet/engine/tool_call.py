@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +13,8 @@ from fleet.context.values import job_context
 from fleet.core.callbacks import exits_contained, in_thread
 from fleet.core.context import ToolContext, current_call
 from fleet.core.endings import shortfall
-from fleet.core.errors import FleetError, ToolError, describe
-from fleet.core.history import Charge, Ending, LateResult, RunStatus, StopCause, ToolOutcome, now
+from fleet.core.errors import FatalToolError, FleetError, ToolError, describe
+from fleet.core.history import Charge, Ending, LateResult, RunStatus, StopCause, ToolOutcome, ToolStart, now
 from fleet.core.limits import tightest
 from fleet.core.messages import ToolCall
 from fleet.core.results import Unstorable, as_plain, as_text
@@ -25,9 +26,11 @@ from fleet.engine import children
 from fleet.engine.context import record_result, room_for
 from fleet.engine.exits import Paused
 from fleet.engine.run import Run, UnfinishedCall
-from fleet.engine.tool_threads import gate_of, leave_gate
+from fleet.engine.tool_gates import Permit, lend_thread
 from fleet.models.prices import at_list_price
 from fleet.telemetry import tracing
+
+FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.5, 30.0
 
 
 @dataclass
@@ -45,6 +48,7 @@ class _Context(ToolContext):
         self.parent, self.progress = children.Parent(run, call.id), _Progress()
         job = job_context()
         self.data, self.tenant, self.resources = job.data, job.tenant, job.resources
+        self._thread: asyncio.Future[Any] | None = None  # of the latest try
 
     @property
     def room(self) -> int:
@@ -65,29 +69,65 @@ class _Context(ToolContext):
                 self.parent.loop.call_soon_threadsafe(record)
 
     async def invoke(self, tool: DirectTool, args: Any) -> Any:
-        leave = await gate_of(tool.name).enter() if tool.blocking else lambda: None
-        seconds = tightest(tool.timeout, self._run.limit("tool_timeout") if self.item is None else None)
-        deadline, inside, gate = asyncio.timeout(seconds), current_call.set(self), leave_gate.set(leave)
+        for retries_left in range(tool.retries, -1, -1):
+            try:
+                value = await self._attempt(tool, args)
+            except (ToolError, FatalToolError, RunCancelled):
+                raise
+            except Exception as error:
+                if not retries_left:
+                    if (explanation := await tool.explain(error)) is None:
+                        raise
+                    raise ToolError(explanation) from error
+            else:
+                if not (retries_left and isinstance(value, Result) and value.outcome == "interrupted"):
+                    return value
+            longest = min(FIRST_BACK_OFF_SECONDS * 2 ** min(tool.retries - retries_left, 10), LONGEST_BACK_OFF_SECONDS)
+            await self._run.save(throttled=True)
+            async with self._run.idle():
+                await asyncio.sleep(random.uniform(longest / 2, longest))
+            await self._run.save()
+            self._run.check()
+            vars(self).pop("_signal", None)
+
+    async def _attempt(self, tool: DirectTool, args: Any) -> Any:
+        run, permit = self._run, Permit(self._run, tool)
+        seconds = tightest(tool.timeout, run.limit("tool_timeout") if self.item is None else None)
+        inside, lending, deadline, self._thread = current_call.set(self), lend_thread.set(permit.lend), None, None
         try:
-            async with deadline:
+            await permit.acquire()
+            if self.item is None and not (tool.repeatable or self.call.id in run.state.started):
+                run.record(
+                    ToolStart([self.call.id], now())
+                )  # not before it has waited, or a crash would leave it unknown
+            if tool.concurrency or run.is_stale or (run.has_unsaved_entries and not tool.repeatable):
+                await run.save()
+            run.check()
+            async with asyncio.timeout(seconds) as deadline:
                 with exits_contained():
                     return await tool.call(args, self)
         except TimeoutError:
-            if not deadline.expired():
+            if not (deadline and deadline.expired()):
                 raise
             self.cancelled.set()
             effect = "" if tool.read_only else " It may or may not have had its effect."
             return Result(f"{tool.name} was cancelled after {seconds:g} s.{effect}", "interrupted")
         finally:
             current_call.reset(inside)
-            leave_gate.reset(gate)
-            leave()
+            lend_thread.reset(lending)
+            if tool.concurrency and self._thread and not self._thread.done():  # it still has what the limit protects
+                self._thread.add_done_callback(lambda _: permit.release())
+            else:
+                permit.release()
 
     async def in_thread(self, function: Callable[[], Any]) -> Any:
-        self.progress.threads.add(future := in_thread(function))
-        value = await asyncio.shield(future)
-        self.progress.threads.discard(future)
-        return value
+        self._thread = future = in_thread(function)
+        self.progress.threads.add(future)
+        try:
+            return await asyncio.shield(future)
+        finally:
+            if future.done():
+                self.progress.threads.discard(future)
 
     def expect_late_results(self) -> None:
         """Record whatever its threads still return. Call it once the call's own result is saved."""
@@ -108,9 +148,6 @@ class _Context(ToolContext):
 
 async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
     """Record the call's result, or raise what must end the run."""
-    if run.is_stale:
-        await run.save()
-        run.check()
     context, started, span = _Context(run, call), now(), tracing.enter_tool(run.state, call)
     try:
         with context.parent:
@@ -141,11 +178,11 @@ async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
 
 def _as_result(tool: DirectTool, value: Any) -> Result:
     try:
-        return value if isinstance(value, Result) else Result(as_text(value))
+        return Result.of(value)
     except Unstorable as error:
         raise FleetError(
             f"The result of the tool {tool.name} cannot be stored: {error}. "
-            "Return text, JSON-like data, a dataclass or a pydantic model."
+            "Return text, JSON-like data, a dataclass, a pydantic model, an Image or a Document."
         ) from None
 
 

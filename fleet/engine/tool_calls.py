@@ -21,6 +21,7 @@ from fleet.engine.context import record_result
 from fleet.engine.exits import Paused
 from fleet.engine.run import Run
 from fleet.engine.tool_call import execute, record_unknown
+from fleet.engine.tool_gates import may_wait
 from fleet.stores.base import Reserve
 
 _Direct = list[tuple[DirectTool, ToolCall]]
@@ -97,7 +98,7 @@ async def _pay_for(run: Run, calls: _Direct) -> _Direct:
 
 
 async def _run_here(run: Run, direct: _Direct) -> None:
-    if once := [call.id for tool, call in direct if not (tool.read_only or tool.idempotent)]:
+    if once := [call.id for tool, call in direct if not (tool.repeatable or may_wait(tool, len(direct)))]:
         run.record(ToolStart(once, now()))
     await run.save()
     run.check()

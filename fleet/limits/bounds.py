@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import bisect
 import functools
+from typing import NamedTuple
 
-import orjson
-
+from fleet.core import media
 from fleet.core.history import Reply, now
 from fleet.core.messages import Setup
 from fleet.core.usage import Price
@@ -16,6 +16,7 @@ from fleet.stores.base import Reserve
 HIDDEN_PROMPT_TOKENS = 1000  # what the provider adds for tools and structured output
 # Allowed for a provider tool that sets no bounds of its own.
 WEB_RESULT_TOKENS, OTHER_RESULT_TOKENS = 20_000, 4000
+_FRAME_TOKENS = 30  # around each message
 MOST_USES = 10  # the provider pauses a turn after this many rounds
 LEAST_OUTPUT_TOKENS = 512  # with money for fewer, a call is not worth making
 CUT_BY_BUDGET = "cut_by_budget"
@@ -45,20 +46,33 @@ def reply_of(
     )
 
 
+class PromptSize(NamedTuple):
+    """In tokens."""
+
+    likely: int
+    most: int  # no token is shorter than a byte
+
+
+def prompt_size(request: Request) -> PromptSize:
+    state = request.state
+    counted, messages = state.measured
+    new = [message["content"] for message in state.transcript[messages if counted else 0 :]]
+    most = sum(media.size_of(content) + _FRAME_TOKENS for content in new)
+    attached = sum(media.size_of([block]) for content in new for block in media.media_in(content))
+    hidden = 0
+    if not counted or state.turn == state.turns_before:  # a run may be continued with another system prompt
+        most, hidden = most + len(request.setup.packed), HIDDEN_PROMPT_TOKENS
+    return PromptSize(counted + (most + attached) // 4, counted + most + hidden)
+
+
 class Bound:
-    """The worst case of one turn, for any length of reply. No token is shorter than a byte."""
+    """The worst case of one turn, for any length of reply."""
 
     __slots__ = ("_batch", "_for_an_hour", "_model", "_price", "_prompt", "_request", "_uses", "likely_tokens")
 
-    def __init__(self, request: Request, model: Model, batch: bool = False) -> None:
-        state = request.state
-        counted, messages = state.measured
-        new_bytes = len(orjson.dumps(state.transcript[messages:] if counted else state.transcript))
-        hidden = 0
-        if not counted or state.turn == state.turns_before:  # a run may be continued with another system prompt
-            new_bytes, hidden = new_bytes + len(request.setup.packed), HIDDEN_PROMPT_TOKENS
-        self.likely_tokens = counted + new_bytes // 4
-        self._prompt = min(counted + new_bytes + hidden, model.context_window)
+    def __init__(self, request: Request, model: Model, batch: bool = False, size: PromptSize | None = None) -> None:
+        size = size or prompt_size(request)
+        self.likely_tokens, self._prompt = size.likely, min(size.most, model.context_window)
         self._request, self._model, self._price, self._batch = (
             request,
             model,

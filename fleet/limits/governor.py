@@ -11,6 +11,7 @@ import logging
 import os
 import random
 import secrets
+import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +21,16 @@ import orjson
 
 from fleet.core.quota import Quota
 from fleet.limits.fairness import LEADER_HORIZON_SECONDS, Grant, Turns
-from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, OUTAGE_SECONDS, Amounts, QuotaState, Report, add, amounts
+from fleet.limits.quota import (
+    LONGEST_COOL_DOWN_SECONDS,
+    LONGEST_PROBE_SECONDS,
+    OUTAGE_SECONDS,
+    Amounts,
+    QuotaState,
+    Report,
+    add,
+    amounts,
+)
 from fleet.models.base import ErrorKind, Model, ModelError, client_for
 from fleet.stores.base import Tables
 
@@ -31,6 +41,7 @@ SYNC_SECONDS, SLOWEST_SYNC_SECONDS = 0.03, 0.25
 WORKERS_AT_FULL_SPEED = 8  # more than this sync less often, so that their swaps seldom collide
 OPEN_SECONDS = 1.0  # how long "no quota" is believed before the shared state is read again
 FORGOTTEN_SECONDS = 600.0  # an unused quota is learned afresh
+AVOID_SECONDS = 1.0
 MOST_LOST_IN_A_ROW = 10
 LONGEST_REST_SECONDS = 3600.0
 FIRST_TRIES_REMEMBERED = 20
@@ -80,6 +91,7 @@ class Governor:
         self._replies = 0
         self.has_answered = False  # the address has been reached, by any worker
         self.last_error = ""
+        self._avoid_until = self._next_start = 0.0  # for a Fallback: after a failure, and by the quota
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -140,7 +152,7 @@ class Governor:
         report.replies += 1
         report.read(headers)
         self._failing_since, self._lost_in_a_row = None, 0
-        self._replies += 1
+        self._replies, self._avoid_until = self._replies + 1, 0.0
         self._failed_share -= first_try * self._failed_share / FIRST_TRIES_REMEMBERED
         if ticket:
             self.refund(ticket)
@@ -175,6 +187,9 @@ class Governor:
         """The call failed in any way."""
         self.has_answered |= not error.unreached
         self.last_error = str(error)
+        if error.kind not in (ErrorKind.INVALID, ErrorKind.TOO_LONG):
+            lasting = error.kind in (ErrorKind.PERMANENT, ErrorKind.UNKNOWN_MODEL)
+            self._avoid_until = _now() + (error.retry_after or (LONGEST_PROBE_SECONDS if lasting else AVOID_SECONDS))
         if error.billed and self.in_outage:  # each lost reply forfeits its worst case, so the job waits ever longer
             since = self._resting.get(job_id, (_now(), 0))[0]
             self._resting[job_id] = since, _now() + min(_now() - since, LONGEST_REST_SECONDS)
@@ -189,6 +204,16 @@ class Governor:
             self.failed(ticket)
         else:
             self.refund(ticket)
+
+    @property
+    def unavailable_for(self) -> float:
+        """Seconds until it is worth sending a call here that another model could take."""
+        return max(self._avoid_until - _now(), self._next_start - _now() - AVOID_SECONDS, 0)
+
+    def probing(self) -> None:
+        """After a failure, one call at a time finds out whether the model is back."""
+        if self._avoid_until:
+            self._avoid_until = max(self._avoid_until, _now() + AVOID_SECONDS)
 
     @property
     def in_outage(self) -> bool:
@@ -284,6 +309,7 @@ class Governor:
         self._cool_until = max(self._cool_until, quota.cool_until - offset)
         since = quota.failing_since
         self._failing_since = None if since is None or self._report.replies else since - offset
+        self._next_start = quota.free_at(paces) - offset
         crowd = max(len(turns.claims) / WORKERS_AT_FULL_SPEED, 1)
         rest = min(SYNC_SECONDS * crowd, SLOWEST_SYNC_SECONDS) if self._queues or (paces and quota.replied) else 0
         if self._resting:
@@ -315,11 +341,19 @@ class _Unpaced(Governor):
         pass
 
 
+_unpaced: dict[int, Governor] = {}  # by the id of a live model
+
+
 async def governor_for(model: Model, tables: Tables) -> Governor:
-    key, kind = f"{model.account}/{model.source}", Governor if model.account else _Unpaced
+    if (account := model.account) is None:
+        if id(model) not in _unpaced:
+            _unpaced[id(model)] = _Unpaced(tables, "")
+            weakref.finalize(model, _unpaced.pop, id(model))
+        return _unpaced[id(model)]
+    key = f"{account}/{model.source}"
 
     def make() -> Governor:
-        return kind(tables, key, model.quota or Quota.parse(os.environ.get("FLEET_QUOTA", "")))
+        return Governor(tables, key, model.quota or Quota.parse(os.environ.get("FLEET_QUOTA", "")))
 
     return await client_for((Governor, key, model.quota), make, Governor.close)
 

@@ -13,6 +13,7 @@ import os.path
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from fleet.core import codec
 from fleet.core.records import digest
@@ -32,8 +33,10 @@ _warm_until: dict[str, float] = {}  # by prefix, on this process's monotonic clo
 _asking: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Event] = {}
 
 
-def shared_prefix(prompts: Sequence[str]) -> int:
+def shared_prefix(prompts: Sequence[Any]) -> int:
     """How many leading characters, in whole lines, are worth caching for all of these prompts."""
+    if not all(isinstance(prompt, str) for prompt in prompts):
+        return 0
     shared = os.path.commonprefix(list(prompts)).rfind("\n") + 1 if len(prompts) > 1 else 0  # noqa: RUF071
     # The API refuses a block of nothing but white space.
     is_useful = shared >= SHORTEST_CACHED and prompts[0][:shared].strip() and all(p[shared:].strip() for p in prompts)

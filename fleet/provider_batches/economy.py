@@ -45,12 +45,14 @@ class Economy:
         return bool(state.notes.get(NOTE) == WAITING)
 
     def prepare(self, request: Request, model: Model, job: JobSpec) -> bool:
-        """Whether this turn should go to a batch. Raises if the last try in one failed for good."""
+        """Whether this turn should go to a batch. One that a batch has refused goes live, where it can be mended."""
         advice, deadline = request.state.notes.get(NOTE), _deadline(job)
         if failures := _failures_in_a_row(request.state):
             kind, message = failures[0]
-            if kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG) or len(failures) >= MOST_ATTEMPTS:
-                raise ModelError(message, ErrorKind.TOO_LONG if kind == ErrorKind.TOO_LONG else ErrorKind.INVALID)
+            if kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG):
+                return False
+            if len(failures) >= MOST_ATTEMPTS:
+                raise ModelError(message)
         if not model.batch_api or (deadline is not None and now() / 1e6 >= deadline):
             return False
         has_entry = request.turn > TURNS_BEFORE_AN_HOUR
@@ -71,13 +73,13 @@ class Economy:
 
 def _could_hit(state: State) -> bool:
     """A first turn may find what its siblings wrote, and a later one only what was cached for the turn before."""
-    before = next((entry.tally for entry in reversed(state.history) if isinstance(entry, Reply)), None)
+    before = next((entry.tally for entry in reversed(state.recent) if isinstance(entry, Reply)), None)
     return before is None or before.prompt_tokens > before.input_tokens
 
 
 def _failures_in_a_row(state: State) -> list[list[str]]:
     """The latest first."""
-    notes = itertools.takewhile(lambda entry: isinstance(entry, Note), reversed(state.history))
+    notes = itertools.takewhile(lambda entry: isinstance(entry, Note), reversed(state.recent))
     return [
         note.value for note in notes if isinstance(note, Note) and note.key == NOTE and isinstance(note.value, list)
     ]

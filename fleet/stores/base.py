@@ -166,6 +166,11 @@ class RunStore(Tables, StateSource, Protocol):
     async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
         """Store the order and tell the workers. False if its target has finished or was halted, or `by` is lost."""
 
+    async def acquire(self, name: str, limit: int, token: str) -> bool:
+        """Join the line for one of `limit` permits, and say whether this token has one. A dead worker's are freed."""
+
+    async def relinquish(self, name: str, token: str) -> None: ...
+
     async def pause(self, job_id: str, detail: str, cause: PauseCause = PauseCause.TROUBLE) -> None: ...
 
     async def explain(self, job_id: str, trouble: str, seconds: float) -> None:

@@ -246,6 +246,12 @@ class MemoryStore(MemoryTables):
         self.on_halt(halt)
         return True
 
+    async def acquire(self, name: str, limit: int, token: str) -> bool:
+        return True  # there is no other process, and this one counts its own calls
+
+    async def relinquish(self, name: str, token: str) -> None:
+        pass
+
     async def pause(self, job_id: str, detail: str, cause: PauseCause = PauseCause.TROUBLE) -> None:
         self.paused = self.paused or Pause(cause, detail)
 

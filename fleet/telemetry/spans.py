@@ -161,7 +161,7 @@ def _totals(usage: Usage) -> dict[str, Any]:
 
 def _add_waits(state: State, first: int, own: Span, steps: dict[int, Span]) -> None:
     """Each wait goes on the step that it held up, and their sums on the run."""
-    for wait in waits_of(state):
+    for wait in waits_of(state, state.history):
         if wait.ended_by < first:
             continue
         key, seconds, step = _WAITS[wait.reason], wait.seconds, steps.get(wait.ended_by)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from fleet.core.history import ASKED, DECIDED, Note, Reply, Stop, ToolResult
+from fleet.core.history import ASKED, DECIDED, Entry, Note, Reply, Stop, ToolResult
 from fleet.core.state import State
 
 
@@ -21,11 +21,11 @@ class Wait(NamedTuple):
         return max(self.end - self.start, 0) / 1e6  # the two ends may come from different clocks
 
 
-def waits_of(state: State) -> Iterator[Wait]:
+def waits_of(state: State, entries: Sequence[Entry]) -> Iterator[Wait]:
     """Whatever precedes asking for a model call is time in the queue: for a slot, a new worker, or a resume."""
     previous = state.record.created
     asked: dict[str, Note] = {}  # by approval id
-    for position, entry in enumerate(state.history):
+    for position, entry in enumerate(entries):
         if isinstance(entry, Reply):
             ready = entry.started - entry.waited
             yield Wait("queue", position, previous, ready)

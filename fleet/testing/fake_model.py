@@ -12,11 +12,13 @@ from typing import Any
 import orjson
 
 from fleet.core.errors import FleetError
+from fleet.core.media import media_in
 from fleet.core.messages import Json, ToolCall
 from fleet.core.results import as_plain, as_text
 from fleet.core.state import State
 from fleet.core.usage import Price, Tally
 from fleet.models import Completion, Model, ModelError, Request
+from fleet.models.base import ErrorKind
 
 
 def tool_call(name: str, /, **args: Any) -> ToolCall:
@@ -71,9 +73,12 @@ class FakeModel(Model):
 
     async def complete(self, request: Request) -> Completion:
         await asyncio.sleep(self._delay)
-        prompt_tokens = (len(orjson.dumps(request.state.transcript)) + len(request.setup.packed)) // 4
+        transcript = request.state.transcript
+        prompt_tokens = (len(orjson.dumps(transcript, default=lambda data: None)) + len(request.setup.packed)) // 4
+        prompt_tokens += sum(block.get("tokens", 0) // 2 for each in transcript for block in media_in(each["content"]))
         if prompt_tokens > self._context_window:
-            raise ModelError(f"The prompt is too long: {prompt_tokens} tokens > {self._context_window} maximum.")
+            message = f"The prompt is too long: {prompt_tokens} tokens > {self._context_window} maximum."
+            raise ModelError(message, ErrorKind.TOO_LONG)
         reply = self._script if callable(self._script) else self._next(self._script, request)
         while callable(reply) and not isinstance(reply, type):
             reply = reply(request)
@@ -112,7 +117,7 @@ def _is_answer(reply: Any) -> bool:
     if isinstance(reply, Completion):
         return reply.stop_reason in ("end_turn", "stop_sequence", "refusal")
     if isinstance(reply, ModelError):
-        return reply.kind == "invalid"
+        return reply.kind == ErrorKind.INVALID
     parts = reply if isinstance(reply, list | tuple) else [reply]
     return not any(isinstance(part, ToolCall) for part in parts)
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from fleet.core.callbacks import call_back
 from fleet.core.codec import pack, unpack
 from fleet.core.context import ToolContext
-from fleet.core.errors import ToolError
 from fleet.core.messages import Json
 from fleet.core.schemas import parse_arguments, schema_of
 from fleet.core.state import State
@@ -29,6 +28,8 @@ class ToolOptions(TypedDict, total=False):
     edits: bool
     price: float
     timeout: float
+    retries: int
+    concurrency: int
     exception_handler: Callable[[Any], str | Awaitable[str]]
 
 
@@ -99,6 +100,12 @@ class FunctionTool(DirectTool):
         self.edits = options.get("edits", False)
         self.price = options.get("price", 0.0)
         self.timeout = options.get("timeout")
+        self.retries, self.concurrency = options.get("retries", 0), options.get("concurrency")
+        for option, value, least in (("retries", self.retries, 0), ("concurrency", self.concurrency, 1)):
+            if value is not None and not (isinstance(value, int) and value >= least):
+                raise ValueError(f"The {option} of the tool {name} must be a whole number from {least}, not {value!r}.")
+        if self.retries and not (self.read_only or self.idempotent):
+            raise ValueError(f"The tool {name} has retries, so it may run twice. Mark it read_only or idempotent.")
         if self.read_only and self.edits:
             raise ValueError(f"The tool {name} cannot be both read_only and edits. Leave one out.")
         if not self.price >= 0:
@@ -127,14 +134,15 @@ class FunctionTool(DirectTool):
         kwargs = self.parse(unpack(pack(args)))  # a copy, or a tool that changed its input would rewrite the history
         for name, kind in self._injected.items():
             kwargs[name] = context if kind is ToolContext else context.state
-        try:
-            if not self.blocking:
-                return await self.function(**kwargs)
-            value = await context.in_thread(functools.partial(self.function, **kwargs))
-            return await value if inspect.iscoroutine(value) else value  # an async function behind a decorator
-        except self._handled as error:
-            assert self._handler
-            raise ToolError(await call_back(self._handler, error)) from error
+        if not self.blocking:
+            return await self.function(**kwargs)
+        value = await context.in_thread(functools.partial(self.function, **kwargs))
+        return await value if inspect.iscoroutine(value) else value  # an async function behind a decorator
+
+    async def explain(self, error: Exception) -> str | None:
+        return (
+            str(await call_back(self._handler, error)) if self._handler and isinstance(error, self._handled) else None
+        )
 
 
 def _exceptions_for(handler: Callable[[Any], object]) -> tuple[type[Exception], ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import base64
 import contextlib
 import functools
 import importlib.util
@@ -17,6 +18,7 @@ from urllib.parse import urlsplit
 
 from fleet.core.context import ToolContext
 from fleet.core.errors import FleetError, ToolError, describe
+from fleet.core.media import Document, Image, Medium, has_media
 from fleet.core.messages import Json
 from fleet.core.results import as_text
 from fleet.core.tools import DirectTool
@@ -75,20 +77,30 @@ class McpTool(DirectTool):
         super().__init__(name, listed.description or listed.title or "", listed.input_schema)
         self._connection, self._own_name = connection, listed.name
 
-    async def call(self, args: Json, context: ToolContext) -> str:
+    async def call(self, args: Json, context: ToolContext) -> Any:
         if INVALID_JSON in args:  # a server might ignore it, and run the tool with its defaults
             raise ToolError("Invalid arguments. They must be a JSON object.")
-        result = await on_loop(self._connection.call(self._own_name, args, self.read_only or self.idempotent), _loop())
-        text = "\n".join(map(_text_of, result.content)) or as_text(result.structured_content)
+        result = await on_loop(self._connection.call(self._own_name, args, self.repeatable), _loop())
+        parts = [_part_of(block) for block in result.content]
+        text = "\n".join(map(str, parts)) or as_text(result.structured_content)
         if result.is_error:
             raise ToolError(text)
-        return text
+        return parts if has_media(parts) else text
 
 
-def _text_of(block: Any) -> str:
+def _part_of(block: Any) -> str | Medium:
     content = getattr(block, "resource", block)
     if hasattr(content, "text"):
         return str(content.text)
+    kind, data = (
+        getattr(content, "mime_type", None) or "",
+        getattr(content, "data", None) or getattr(content, "blob", ""),
+    )
+    if medium := Image if kind.startswith("image/") else Document if kind == "application/pdf" else None:
+        try:
+            return medium(base64.b64decode(data))
+        except ValueError as error:
+            return f"[{block.type} not shown: {kind}. {error}]"
     facts = ", ".join(str(fact) for name in ("mime_type", "uri") if (fact := getattr(content, name, None)))
     return f"[{block.type} not shown: {facts}]"
 

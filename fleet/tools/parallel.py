@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from fleet.core import media
 from fleet.core.context import ToolContext
 from fleet.core.errors import FatalToolError, ToolError, describe
 from fleet.core.history import RunStatus
@@ -66,6 +67,10 @@ def _entry(index: int, item: Any, output: Any, error: str | None) -> Json:
     return {"index": index, "input": item, "ok": False, "error": {"type": "execution", "message": error}}
 
 
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
 def _result(entries: list[Json]) -> Result:
     with contextlib.suppress(Unstorable):
         return Result(as_text(entries), "done", entries)
@@ -84,11 +89,15 @@ class ParallelFunction(_Parallel, DirectTool):
     async def call(self, args: Json, context: ToolContext) -> Result:
         items = self._items(args)
         entries = [_entry(index, item, None, "cancelled") for index, item in enumerate(items)]
-        waiting = enumerate(items)
+        waiting, attached = enumerate(items), dict[int, list[Json]]()
 
         async def work() -> None:
             for index, item in waiting:
-                entries[index] = _entry(index, item, *await self._one(item, context.for_item(index)))
+                output, error = await self._one(item, context.for_item(index))
+                if media.has_media(output):
+                    result = Result.of(output)
+                    output, attached[index] = result.content, [*media.media_in(result.blocks or [])]
+                entries[index] = _entry(index, item, output, error)
 
         workers = [asyncio.create_task(work()) for _ in range(min(self.window or 1, len(items)))]
         try:
@@ -98,7 +107,9 @@ class ParallelFunction(_Parallel, DirectTool):
                 worker.cancel()
             context.keep(_result(entries).content)
             raise
-        return _result(entries)
+        result = _result(entries)
+        blocks = [block for index in sorted(attached) for block in (_text(f"Item {index}:"), *attached[index])]
+        return result._replace(blocks=[_text(result.content), *blocks]) if blocks else result
 
     async def _one(self, item: Any, context: ToolContext) -> tuple[Any, str | None]:
         """The item's output, or its error."""
@@ -106,7 +117,7 @@ class ParallelFunction(_Parallel, DirectTool):
             value = await context.invoke(self._inner, self._checked(item))
             if isinstance(value, Result):
                 return value.content, None if value.outcome == "done" else value.content
-            return as_plain(value), None
+            return value if media.has_media(value) else as_plain(value), None
         except ToolError as error:
             return None, str(error)
         except BaseException as error:
@@ -139,7 +150,7 @@ class ParallelSubagents(_Parallel, Delegate):
     def report(self, args: Json, children: Sequence[ChildResult]) -> Result:
         entries = []
         for index, (item, child) in enumerate(zip(args["items"], children, strict=True)):
-            content, outcome, _ = self._inner.report(self._arguments(item) or {}, [child])
+            content, outcome, *_ = self._inner.report(self._arguments(item) or {}, [child])
             finished = outcome == "done" and (child.stop is None or child.stop.status == RunStatus.DONE)
             entries.append(_entry(index, item, content, None if finished else content))
         return _result(entries)

@@ -75,8 +75,8 @@ def test_without_a_factory_the_child_is_the_parents_own_agent(place):
         (picky, {"llm": "large"}, "large with []"),
         (picky, {}, "small with []"),
         (easy, {}, "own with []"),
-        (stubborn, {"model": "large", "tools": ["stamp"]}, "large with ['stamp']"),
-        (picky, {"tools": ["look"]}, "small with ['look']"),
+        (stubborn, {"model": "large", "tools": ["stamp"]}, "large with ['stamp', 'read_result']"),
+        (picky, {"tools": ["look"]}, "small with ['look', 'read_result']"),
     ],
 )
 def test_the_calls_model_goes_before_the_default_and_that_before_the_agents_own(place, agent, args, output):

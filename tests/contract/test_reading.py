@@ -6,7 +6,18 @@ import typing
 import pytest
 
 from fleet import FileStore, NotFound
-from fleet.core.history import Charge, Delegation, Entry, LateResult, Note, Reply, Stop, ToolResult, ToolStart
+from fleet.core.history import (
+    Charge,
+    Compaction,
+    Delegation,
+    Entry,
+    LateResult,
+    Note,
+    Reply,
+    Stop,
+    ToolResult,
+    ToolStart,
+)
 from fleet.core.usage import Tally
 from fleet.stores.base import Transition
 from tests.contract.holders import open_root
@@ -24,6 +35,7 @@ def steps(child_id):
         [Reply(blocks, "tool_use", "fake/m", [7, 0, 1, 2, 3, 0, 0], 2, 3), ToolStart(["a"], 4)],
         [Delegation({"b": [child_id, ["refused"]]}, 5), Note("n", AWKWARD, 6), Charge("tool/write", [1, 0], 7)],
         [ToolResult("b", "done", "whole", 5, 8, (child_id,), "shown"), ToolResult("a", "interrupted", "", 4, 9)],
+        [Compaction([{"role": "user", "content": "shorter"}], {"turn": 1, "skipped": 8}, 9)],
         [LateResult("a", "done", "late", 10), Stop("done", "answer", AWKWARD, "", 1, 11)],
     ]
 

@@ -1,11 +1,13 @@
 """A real MCP server, on stdio or, given a socket's descriptor, on HTTP."""
 
 import asyncio
+import io
 import os
 import socket
 import sys
 from pathlib import Path
 
+import PIL.Image
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -27,9 +29,10 @@ def open_note(title: str) -> str:
 
 
 @server.tool()
-def picture() -> Image:
+def picture(broken: bool = False) -> Image:
     """Draws"""
-    return Image(data=b"not really", format="png")
+    PIL.Image.new("RGB", (8, 8)).save(png := io.BytesIO(), "PNG")
+    return Image(data=b"not really" if broken else png.getvalue(), format="png")
 
 
 @server.tool()

@@ -40,20 +40,25 @@ def caller(tools, *calls, **options):
     return Agent(FakeModel([list(calls), results]), tools=tools, reporter=None, **options)
 
 
-def test_tools_keep_their_schemas_and_give_text_errors_and_a_note_for_images(server):
+def test_tools_keep_their_schemas_and_give_text_errors_and_a_note_for_a_broken_image(server):
     tools = {tool.name: tool for tool in mcp_tools(server)}
     assert (tools["add"].description, tools["add"].schema["required"]) == ("Adds two numbers", ["a", "b"])
 
     calls = (
         tool_call("add", a=2, b=3),
         tool_call("notes_open", title="X"),
-        tool_call("picture"),
+        tool_call("picture", broken=True),
         tool_call("add", a="x"),
     )
     total, missing, picture, invalid = caller(tools.values(), *calls).run("Go").split("|")
-    assert (total, picture) == ("5", "[image not shown: image/png]")
+    assert total == "5" and picture.startswith("[image not shown: image/png. The image is not PNG")
     assert missing.startswith("!") and "There is no note X" in missing
     assert invalid.startswith("!")
+
+
+def test_a_picture_reaches_the_model(server):
+    model = FakeModel([tool_call("picture"), lambda r: r.messages[-1].content[0]["content"][0]["source"]["media_type"]])
+    assert Agent(model, tools=mcp_tools(server), reporter=None).run("Go") == "image/png"
 
 
 def test_one_connection_serves_runs_on_any_loop(server):

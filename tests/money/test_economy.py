@@ -128,7 +128,7 @@ def test_errors_in_a_batch_are_retried_or_fail_only_their_item(cluster, serve):
     server = serve(script)
     items = list(cluster.map(team(url=server.url), names(4), economy=True).results(60))
     assert [item.output for item in items] == ["n0", None, "n2", None]
-    assert "Bad one" in items[1].error and server.refused == {400: 1, 529: 1, 500: 5}
+    assert "Bad one" in items[1].error and server.refused == {400: 2, 529: 1, 500: 5}  # a refused turn goes live once
 
 
 def test_a_batch_that_expires_is_sent_again(cluster, serve):

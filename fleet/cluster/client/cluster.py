@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from fleet.cluster.client.base import Client, as_id
 from fleet.cluster.client.job import Job
 from fleet.core.limits import Limits
-from fleet.core.prompts import as_state
+from fleet.core.prompts import Prompt, as_state
 from fleet.core.reporting import Reporter
 from fleet.core.state import State
 from fleet.engine.definition import Definition
@@ -62,13 +62,21 @@ class Cluster(Client):
         return cluster
 
     def submit(
-        self, agent: Definition | str, prompt: str | State, limits: Limits | None = None, **options: Unpack[JobOptions]
+        self,
+        agent: Definition | str,
+        prompt: Prompt | State,
+        limits: Limits | None = None,
+        **options: Unpack[JobOptions],
     ) -> Job:
         """Store one job and return at once. `agent` is at the top level of the workers' app, or is its name."""
         return wait_for(self.asubmit(agent, prompt, limits, **options))
 
     async def asubmit(
-        self, agent: Definition | str, prompt: str | State, limits: Limits | None = None, **options: Unpack[JobOptions]
+        self,
+        agent: Definition | str,
+        prompt: Prompt | State,
+        limits: Limits | None = None,
+        **options: Unpack[JobOptions],
     ) -> Job:
         return await self._make_job(agent, as_state(prompt), limits, options)
 

@@ -60,12 +60,12 @@ class Metrics(Collector, Observer):
 
     def left(self, visit: Visit) -> None:
         state = visit.state
-        for entry in state.history[visit.inherited :]:
+        for entry in state.recent[visit.inherited :]:
             if isinstance(entry, Reply | Charge):
                 self._count_usage(entry)
             elif isinstance(entry, ToolResult):
                 self._tools.labels(self._bounded(entry.call.name)).observe((entry.at - entry.started) / 1e6)
-        for wait in waits_of(state):
+        for wait in waits_of(state, state.recent):
             # A decision is appended while the run is off every worker, so it is counted at the run's end.
             if visit.finished if wait.reason == "approval" else wait.ended_by >= visit.inherited:
                 self._waits.labels(wait.reason).observe(wait.seconds)

@@ -51,6 +51,7 @@ from fleet.stores.redis import history
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.mover import Mover
 from fleet.stores.redis.pools import Pools
+from fleet.stores.redis.reader import RunReader
 from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
 from fleet.stores.redis.workers import Sweep, WorkerInfo
 from fleet.telemetry.span_export import Spans
@@ -95,7 +96,15 @@ class Worker:
         store.link.on_master = leave_old_master
         self.spans = SpanQueue(spans, store, self.heartbeat_loop) if (spans := Spans.if_wanted()) else None
         self.outbox = Outbox(self.store, tasks := Tasks(), self.queues, self.lease)
-        membership = Membership(app, self.name, self.queues, self.lease / 2, self.feed, Economy(Pools(self.store.link)))
+        membership = Membership(
+            app,
+            self.name,
+            self.queues,
+            self.lease / 2,
+            self.feed,
+            Economy(Pools(self.store.link)),
+            RunReader(Link(url)).load,
+        )
         observers: list[Observer] = [self.outbox, *filter(None, [self.spans])]
         self.runner = Runner(self.store, Slots(concurrency), self.store, membership, observers, tasks)
         self._lifespans = Lifespans()
@@ -184,7 +193,7 @@ class Worker:
     def _model_at(self, address: Address, job: JobSpec) -> Model:
         values.current.set(values.JobContext(job.context, job.tenant, self.runner.resources))
         with exits_contained():
-            model: Model = resolve(address, AgentScope(), self.app, job.id).agent.model
+            model: Model = resolve(address, AgentScope(), self.app, job.id).agent.model.choices[0]
         return model
 
     def feed(self, job_id: str) -> None:

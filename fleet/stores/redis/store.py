@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.core import codec
 from fleet.core.errors import NotFound
-from fleet.core.history import Entry, RunStatus, Stop, StopCause, now
+from fleet.core.history import Compaction, Entry, RunStatus, Stop, StopCause, now
 from fleet.core.messages import Json
 from fleet.core.pauses import PauseCause
 from fleet.stores.base import (
@@ -111,6 +111,8 @@ class RedisStore(RunReader):
             sent["stop"], sent["status"] = codec.pack_entries([stop]), str(stop.status)
         if entries:
             sent["chunk"] = codec.pack_entries(entries)
+            if isinstance(entries[0], Compaction):
+                sent["checkpoint"] = True
         if step.setup:
             sent["setup"] = (step.setup.digest, step.setup.packed)
         if step.children:
@@ -155,6 +157,12 @@ class RedisStore(RunReader):
     async def halts(self, ids: Sequence[str]) -> list[CancelRequest | None]:
         """The order that binds each of these runs, if any does."""
         return [CancelRequest(*codec.unpack(each)) if each else None for each in await self.link.each("halts", ids)]
+
+    async def acquire(self, name: str, limit: int, token: str) -> bool:
+        return bool(await self.link.call("acquire", name, limit, token))
+
+    async def relinquish(self, name: str, token: str) -> None:
+        await self.link.call("relinquish", name, token)
 
     async def pause(self, job_id: str, detail: str, cause: PauseCause = PauseCause.TROUBLE) -> None:
         await self.link.call("pause", job_id, detail or cause.value, cause.value)

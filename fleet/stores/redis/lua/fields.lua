@@ -14,6 +14,7 @@
 --   list: the Celery list that its message went to; missed: when that message was first found missing
 --   joins: its chord; joining: its chord children that have not finished; watcher: a worker that awaits its end
 --   window, window_size: the max_concurrency window that it is in; windows: places in use in those of its children
+--   checkpoint: the place in its log of the latest compaction, from which a claim loads it
 --   parked: it waits for something from outside; rung: woken while it was held; stalled: throttled in memory
 --   starved: it awaits a larger budget; starved_at: the cap that refused it; deadline: by the job's clock
 --   hold: money for its next call; safe: no crash forfeits that; refused_by, broke: the budget refused it, for good

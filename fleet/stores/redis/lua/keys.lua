@@ -30,6 +30,7 @@
 --   owed:WORKER         set: finished runs whose spans have not been exported
 --   pulse               cell: when any worker was last heard from, when the last sweep ran, and the lanes' widths
 --   space               cell: the memory set aside for each worker's runs, and the size of small jobs' runs
+--   permits:TOOL        sorted set: the calls of a tool with a limit on concurrency, in order of arrival
 --   table:NAME          hash: a table of small shared facts
 
 local call = redis.call

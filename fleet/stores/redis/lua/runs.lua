@@ -177,11 +177,14 @@ end
 local SUSPECT_AFTER = 2 -- as in engine/quarantine.py
 local specs, registered = {}, false
 
-local function contents(run, job)
+-- With `from`, the log leaves out the chunks before that one.
+local function contents(run, job, from)
   local setup = run.setup and call('HGET', job_key(job, 'setups'), run.setup) or false
   local money = cmsgpack.pack({ run.status, run.spend or {}, run.presumed or 0 })
   counted({ setup or nil })
-  return { counted(call('LRANGE', 'fleet:log:' .. run.id, 1, -1)), setup, money }
+  local log = call('LRANGE', 'fleet:log:' .. run.id, from or 1, -1)
+  if from then table.insert(log, 1, call('LINDEX', 'fleet:log:' .. run.id, 1)) end
+  return { counted(log), setup, money }
 end
 
 function op.claim(id, token, lease)
@@ -217,7 +220,7 @@ function op.claim(id, token, lease)
     save_job(job)
   end
   specs[job.id] = specs[job.id] or call('GET', job_key(job, 'spec'))
-  return { contents(run, job), specs[job.id], commit_result(run, job), run.crashes or 0 }
+  return { contents(run, job, run.checkpoint), specs[job.id], commit_result(run, job), run.crashes or 0 }
 end
 
 function op.commit(id, token, number, step)
@@ -239,7 +242,9 @@ function op.commit(id, token, number, step)
     if not job.cap_chosen then job.cap = step.job.cap end
   end
   if step.progress then run.crashes = nil end
-  if step.chunk then call('RPUSH', 'fleet:log:' .. id, step.chunk) end
+  local chunks = step.chunk and call('RPUSH', 'fleet:log:' .. id, step.chunk)
+  -- A checkpoint knows nothing of what was appended from outside during this lease.
+  if step.checkpoint and not run.rung then run.checkpoint = chunks - 1 end
   if job.weighed then run.bytes = (run.bytes or 0) + #(step.chunk or '') + #(step.stop or '') end
   if run.promise or run.size then count_step(run, job, step) end
   if step.setup then

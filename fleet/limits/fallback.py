@@ -1,0 +1,55 @@
+"""Which of an agent's models a call goes to."""
+
+from __future__ import annotations
+
+import logging
+from typing import NamedTuple
+
+from fleet.limits.governor import Governor, Health, governor_for
+from fleet.models.base import ErrorKind, Model, ModelError
+from fleet.stores.base import Tables
+
+log = logging.getLogger("fleet")
+
+
+class Route(NamedTuple):
+    model: Model
+    governor: Governor
+
+
+class Routes:
+    """For the tries at one request."""
+
+    def __init__(self, routes: list[Route]) -> None:
+        self._all = self._usable = routes
+
+    @classmethod
+    async def of(cls, model: Model, tables: Tables) -> Routes:
+        return cls([Route(choice, await governor_for(choice, tables)) for choice in model.choices])
+
+    def pick(self) -> Route:
+        """The first that can take a call now, or else the one that can soonest."""
+        if len(self._usable) == 1:
+            return self._usable[0]
+        route = min(self._usable, key=lambda each: each.governor.unavailable_for)
+        route.governor.probing()
+        return route
+
+    def move_on(self, failed: Route, error: ModelError) -> bool:
+        """Whether another model should have the request at once."""
+        if len(self._all) == 1 or error.kind in (ErrorKind.INVALID, ErrorKind.TOO_LONG):
+            return False
+        if error.kind in (ErrorKind.PERMANENT, ErrorKind.UNKNOWN_MODEL):
+            others = [route for route in self._usable if route is not failed]
+            self._usable = others or self._all
+            log.warning("%s", error)  # nothing else would show it, while another model answers
+            return bool(others)
+        return any(route is not failed and not route.governor.unavailable_for for route in self._usable)
+
+    @property
+    def health(self) -> Health:
+        return min((route.governor.health for route in self._usable), key=lambda health: health.failing_for)
+
+    @property
+    def has_answered(self) -> bool:
+        return any(route.governor.has_answered for route in self._all)
