@@ -10,11 +10,11 @@ from fleet.cli.connection import at_least, cluster_arguments, command_for, has_c
 from fleet.cli.filters import filter_arguments, filters_of
 from fleet.cli.summary import job_json, outcome_json, problem_of, resume_command, seconds_taken, spend_line
 from fleet.cli.terminal import counted, duration, money, say, show, show_json, show_table
+from fleet.cluster.client.as_json import ending_of
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.jaeger_urls import job_url, trace_url
 from fleet.cluster.client.job import Job
 from fleet.core.errors import NotFound
-from fleet.core.records import Record
 from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.core.text import one_line
@@ -111,7 +111,7 @@ def _watch(job: Job, args: argparse.Namespace) -> int:
 def _show_job(job: Job, args: argparse.Namespace) -> None:
     progress = job.progress()
     spec, going = progress.spec, not progress.ended and progress.status != JobStatus.CANCELLED
-    root = _ending(job, spec.name) if progress.items_finished and not spec.batch else None
+    root = wait_for(ending_of(job.cluster.store, progress))
     if args.json:
         return show_json(job_json(progress) | (outcome_json(root) if root else {}))
     rows = [("Job", f"{spec.id} ({spec.name})"), ("Status", f"{progress.status}, {duration(seconds_taken(progress))}")]
@@ -142,12 +142,6 @@ def _show_job(job: Job, args: argparse.Namespace) -> None:
         start = command_for(args, "worker", "APP", "--queues", spec.queue)
         rows.append(("Go on", start if args.url else resume_command(progress, args)))
     _show_with_outcome(rows, root)
-
-
-def _ending(job: Job, name: str) -> State:
-    """The root with nothing but its end, since a wide fan-out's history takes a second to read."""
-    found = wait_for(job.cluster.store.summaries([job.id]))
-    return State.of(Record(job.id, name=name), [each.stop for each in found if each and each.stop])
 
 
 def _show_run(state: State, args: argparse.Namespace) -> None:

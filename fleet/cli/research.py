@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import functools
 from pathlib import Path
+from typing import TypeGuard
 
 from fleet.cli import following
 from fleet.cli import research_view as view
@@ -31,7 +32,7 @@ from fleet.research.edits import take_edits
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.ledger.submission import Submission
-from fleet.research.outputs import write_job, write_outputs
+from fleet.research.outputs import write_job, write_outputs, write_sheet_parquet
 from fleet.research.spec import Spec, load_spec
 from fleet.stores.redis.snapshots import Progress
 
@@ -84,13 +85,13 @@ def research_arguments(parser: argparse.ArgumentParser) -> None:
 
 def export_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", nargs="?", metavar="JOB", help="a job's id (default: the latest job)")
-    _output_arguments(parser, "the research job's own --out, or else JOB.csv")
+    _output_arguments(parser, "the research job's own --out, or else JOB.csv", ".parquet, ")
     cluster_arguments(parser)
 
 
-def _output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+def _output_arguments(parser: argparse.ArgumentParser, default: str, more: str = "") -> None:
     add = parser.add_argument_group("output").add_argument
-    add("--out", type=Path, metavar="FILE", help=f"a .csv, .tsv, .xlsx or .jsonl file (default: {default})")
+    add("--out", type=Path, metavar="FILE", help=f"a {more}.csv, .tsv, .xlsx or .jsonl file (default: {default})")
     add("--report", type=Path, metavar="FILE", help="also write an HTML page with quotes, agent trees and costs")
 
 
@@ -188,6 +189,11 @@ def export(args: argparse.Namespace) -> int:
         pruned = ledger.latest_job() if (ledger := _ledger(args)) and not (args.job or cluster.jobs()) else None
         job_id = args.job or pruned or job_or_latest(cluster, None).id
         if not (ledger and (submission := ledger.submission(job_id))):
+            if _is_parquet(args.out):
+                cluster.job(job_id).to_parquet(args.out, wait=False)
+                write_job(cluster.job(job_id), None, args.report)
+                view.wrote(args.out, args.report)
+                return 0
             out = args.out or (None if args.report else Path(f"{job_id}.csv"))
             view.edited(take_edits(ledger, out) if ledger and out else None)
             write_job(cluster.job(job_id), out, args.report)
@@ -199,7 +205,13 @@ def export(args: argparse.Namespace) -> int:
     sheet, spec = submission.sheet, submission.spec
     out, report = (args.out, args.report) if args.out or args.report else (spec.out, spec.report)
     view.edited(take_edits(ledger, spec.output, even_if_foreign=False))
-    view.edited(write_outputs(ledger, sheet, progress, out, report))
+    if _is_parquet(out):
+        write_sheet_parquet(sheet, out)
+    view.edited(write_outputs(ledger, sheet, progress, None if _is_parquet(out) else out, report))
     view.conclude(sheet, sheet.summary(), progress)
     view.wrote(out, report)
     return 0
+
+
+def _is_parquet(out: Path | None) -> TypeGuard[Path]:
+    return out is not None and out.suffix.lower() == ".parquet"

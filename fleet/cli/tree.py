@@ -75,7 +75,7 @@ class _View:
     def refresh(self) -> None:
         """Level by level. Finished runs are not read again, unless something in the background adds to their cost."""
         self.progress = progress = self.job.progress()
-        self._roots = [self._run_id] if self._run_id else list(map(progress.root_id, range(progress.items_started)))
+        self._roots = [self._run_id] if self._run_id else list(map(progress.root_id, range(progress.roots)))
         known = {id: node for id, node in self.nodes.items() if node.status.finished}
         for node in self.nodes.values():
             parent = None if node.status.finished else node.parent_id

@@ -89,7 +89,8 @@ def pack_job(job: JobSpec) -> bytes:
 def unpack_job(packed: bytes) -> JobSpec:
     values = _current(packed)
     limits = _from_names(Limits, values["limits"])
-    return _from_names(JobSpec, values | {"limits": limits, "address": as_address(values.get("address", ()))})
+    addresses = {name: as_address(values[name]) for name in ("address", "then") if name in values}
+    return _from_names(JobSpec, values | {"limits": limits} | addresses)
 
 
 def _from_values(cls: Callable[..., T], values: list[Any]) -> T:

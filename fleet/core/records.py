@@ -89,6 +89,7 @@ class Record:
     limits: Json | None = None  # given to `run` inside a tool
     deliver: str = ""  # where a background run's result is sent
     origin: Json | None = None  # in place of the job's
+    tier: int = 0  # from 1 in a root that reduces a batch's results
 
     @property
     def depth(self) -> int:
@@ -122,3 +123,4 @@ class JobSpec:
     context: Json | None = field(default=None, repr=False)  # for its tools, rules and factories, and nobody else
     notify: str = ""  # the registered channel that is told when it ends
     stream: bool = False  # its replies are streamed even before anyone watches
+    then: Address = ()  # the agent that reduces a batch's results to one

@@ -151,7 +151,8 @@ class Runner(Host):
             own = dataclasses.replace(own, budget=None)  # it is the job's, which `resume` can raise
         run.limits = [limits for limits in (own, record.limits and Limits(**record.limits)) if limits]
         require_price(run.agent.model, [run.job.limits, *run.limits])
-        budget = tightest(run.job.limits.item_budget if is_root else None, *[each.budget for each in run.limits])
+        item_budget = run.job.limits.item_budget if is_root and not record.tier else None
+        budget = tightest(item_budget, *[each.budget for each in run.limits])
         outlives = is_root or record.background  # no deadline above it need last as long as it does
         timeout = run.limit("timeout") if outlives else tightest(*[each.timeout for each in run.limits])
         run.bound_subtree(

@@ -1,9 +1,12 @@
 """Writes a sheet's table, filled form and report as they stand, each all at once or not at all."""
 
+import json
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from fleet.cluster.batches.arrow import table_of, write_parquet
 from fleet.cluster.client.jaeger_urls import trace_url
 from fleet.cluster.client.job import Job
 from fleet.research import collecting
@@ -48,6 +51,13 @@ def write_job(job: Job, out: Path | None, report: Path | None) -> None:
     if report:
         write_report(report, *collecting.without_sheet(job), _about_job(before))
     collecting.release(job, before)
+
+
+def write_sheet_parquet(sheet: Sheet, out: Path) -> None:
+    """The records of the JSON Lines output. Unlike the other formats, it is not read back for edits."""
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as lines:
+        write_table(Path(lines.name), ".jsonl", sheet.heading, sheet.results())
+        write_parquet(table_of(map(json.loads, lines), {}), out)
 
 
 def _about_job(progress: Progress | None) -> dict[str, object]:

@@ -61,7 +61,7 @@ class Caller:
         return self.tenant or asked
 
     def owns(self, job: Progress) -> bool:
-        return self.tenant in (None, getattr(job.spec, "tenant", ""))
+        return self.tenant in (None, job.spec.tenant)
 
     async def progress(self, job_id: str) -> Progress:
         with contextlib.suppress(NotFound):

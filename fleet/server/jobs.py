@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from fleet.cluster.client.as_json import ending_of, job_json, outcome_json
-from fleet.cluster.client.job import Job
+from fleet.cluster.client.as_json import answer_json, job_json
+from fleet.cluster.client.job import Job, item_json
 from fleet.core.errors import FleetError
 from fleet.core.history import RunStatus
 from fleet.core.messages import Json
@@ -25,9 +25,7 @@ AS_JOB: dict[str, Any] = {"response_model": schemas.Job, "response_model_exclude
 
 async def job_with_outcome(caller: Caller, id: str) -> Json:
     progress = await caller.progress(id)
-    if progress.spec.batch or not progress.items_finished:
-        return job_json(progress)
-    return job_json(progress) | outcome_json(await ending_of(caller.cluster.store, id, progress.spec.name))
+    return job_json(progress) | await answer_json(caller.cluster.store, progress)
 
 
 class JobPage(BaseModel):
@@ -77,12 +75,8 @@ class ItemPage(BaseModel):
 @router.get("/jobs/{id}/items")
 async def list_items(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> ItemPage:
     """A batch's items in input order, as they stand."""
-    total, items = (await caller.progress(id)).items, []
-    for item in await Job(caller.cluster, id).aitems(offset, limit):
-        state = item.state
-        run = {"run_id": state and state.id, "cost": state and state.usage.cost}
-        items.append(Item.model_validate(vars(item) | run | {"output": state and state.stop and state.stop.answer}))
-    return ItemPage(items=items, total=total)
+    total, items = (await caller.progress(id)).items, await Job(caller.cluster, id).aitems(offset, limit)
+    return ItemPage.model_validate({"items": list(map(item_json, items)), "total": total})
 
 
 class Why(Body):

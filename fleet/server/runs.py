@@ -60,7 +60,7 @@ async def _page(caller: Caller, ids: Sequence[str], offset: int, limit: int) -> 
 async def list_roots(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> Json:
     """The top of a job's tree: its root, or the roots of the items that have started. Failures come first."""
     progress = await caller.progress(id)
-    return await _page(caller, list(map(progress.root_id, range(progress.items_started))), offset, limit)
+    return await _page(caller, list(map(progress.root_id, range(progress.roots))), offset, limit)
 
 
 @router.get("/runs/{id}/children", response_model=RunPage)

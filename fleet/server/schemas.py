@@ -45,6 +45,7 @@ class Job(BaseModel):
     id: str
     agent: str
     batch: bool
+    tenant: str | None
     meta: dict[str, Any]
     status: JobStatus
     message: str | None = Field(description="Why it is paused, cancelled or held up")
@@ -60,6 +61,7 @@ class Job(BaseModel):
     runs_in_background: int
     runs_in_batches: int
     loading: bool
+    report_id: str | None = Field(description="The last run of `then`, once it has been made")
     queue: str
     budget: float | None
     at_budget: bool = Field(description="It is paused, and goes on only with a larger budget")

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from fastapi import HTTPException, Response
 from pydantic import Field, model_validator
 
+from fleet.cluster.batches.rows import Template
 from fleet.cluster.client.as_json import job_json
 from fleet.cluster.client.submission import JobOptions
 from fleet.core import limits
@@ -25,6 +26,7 @@ from fleet.server.schemas import Body
 router = api_router("jobs")
 
 MOST_PROMPTS = 100_000
+_LARGEST_BATCH = 256 * 2**20
 _ROOM_SECONDS = 20  # how long a job waits for a full Redis to make room
 
 Budget = Annotated[float, Field(gt=0, le=limits.LARGEST_BUDGET)] | Literal["inf"]
@@ -79,7 +81,7 @@ class Turn(Body):
 
 
 class Submission(Body):
-    """Give one of `prompt`, `messages` and `prompts`."""
+    """Give one of `prompt`, `messages` and `prompts`. With `rows`, `prompt` is a template for each."""
 
     agent: str
     prompt: Prompt | None = None
@@ -89,6 +91,8 @@ class Submission(Body):
     prompts: Annotated[list[str], Field(max_length=MOST_PROMPTS)] | None = Field(
         default=None, description="Makes a batch"
     )
+    rows: Annotated[list[dict[str, Any]], Field(max_length=MOST_PROMPTS)] | None = None
+    then: str | None = Field(default=None, description="An agent that makes one report of a batch's results")
     limits: Limits | None = None
     id: str | None = Field(default=None, description="Submitting the same again gives the same job")
     priority: Annotated[int, Field(ge=-(2**31), le=2**31)] | None = None
@@ -97,11 +101,20 @@ class Submission(Body):
     economy: bool | None = None
     economy_deadline: Seconds | None = None
     meta: dict[str, Any] | None = None
+    tenant: str | None = Field(default=None, description="A tenant's token implies its own")
+    context: dict[str, Any] | None = Field(default=None, description="For the app's tools. It is never given back.")
+    notify: str | None = Field(default=None, description="A channel of the app's, which is told when the job ends")
+    origin: str | None = Field(default=None, description="The app's `channel:chat[:thread]` for background results")
+    stream: bool | None = Field(default=None, description="Stream text before anyone watches; a single job's default")
 
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
         if sum(each is not None for each in (self.prompt, self.messages, self.prompts)) != 1:
             raise ValueError("Give exactly one of prompt, messages and prompts")
+        if self.rows is not None and not isinstance(self.prompt, str):
+            raise ValueError("With rows, give prompt as a template, such as 'Who founded {company}?'")
+        if self.then is not None and self.prompts is None and self.rows is None:
+            raise ValueError("then goes with a batch, which has prompts or rows")
         return self
 
 
@@ -111,13 +124,22 @@ async def agent_names(caller: Caller) -> list[str]:
     return sorted({name for worker in await caller.cluster.aworkers() for name in worker.agents})
 
 
-async def _check_agent(caller: Caller, name: str) -> None:
+async def _check_agents(caller: Caller, *asked: str) -> None:
     if not (names := await agent_names(caller)):
         raise HTTPException(
             503, "No worker is running, so no agent is known. Start one, or give `fleet serve` the app."
         )
-    if name not in names:
-        raise ValueError(f"There is no agent {name!r:.120}. There are: {', '.join(names)}.")
+    if unknown := [name for name in asked if name not in names]:
+        raise ValueError(f"There is no agent {unknown[0]!r:.120}. There are: {', '.join(names)}.")
+
+
+def _check_rows(rows: list[Json], prompt: str) -> None:
+    """A long template for many rows would make a small request a huge job."""
+    template, size = Template(prompt), 0
+    for row in rows:
+        filled = template.fill(row)
+        if (size := size + len(filled if isinstance(filled, str) else prompt)) > _LARGEST_BATCH:
+            raise HTTPException(413, f"The prompts would be over {_LARGEST_BATCH // 2**20} MiB. Split the batch.")
 
 
 def _options(caller: Caller, body: Submission) -> JobOptions:
@@ -127,6 +149,11 @@ def _options(caller: Caller, body: Submission) -> JobOptions:
         raise ValueError('In meta, "command": "research" and "keep_until_collected" are Fleet\'s own.')
     if (body.priority or 0) > 0:
         caller.require_operator("go before other jobs with a priority above zero")
+    if ":" in (body.notify or "") or body.origin is not None:
+        caller.require_operator("choose a chat to write to")
+    if tenant := caller.as_tenant(body.tenant):
+        options["tenant"] = tenant
+    options.setdefault("stream", body.prompts is None and body.rows is None)
     if caller.tenant and body.id is not None:  # so that no tenant can take, or probe for, another's ids
         options["id"] = digest(caller.tenant, checked_id(body.id), size=12)
     return cast(JobOptions, options)
@@ -136,18 +163,22 @@ def _options(caller: Caller, body: Submission) -> JobOptions:
 async def submit(caller: Calling, body: Submission, response: Response) -> Json:
     """Store a job or a batch, and answer at once."""
     cluster, options = caller.cluster, _options(caller, body)
-    await _check_agent(caller, body.agent)
+    await _check_agents(caller, body.agent, body.agent if body.then is None else body.then)
     bounds = body.limits.as_limits() if body.limits else None
     try:
-        if body.prompts is not None:
-            job = await cluster.amap(body.agent, body.prompts, bounds, **options)
+        if body.prompts is not None or body.rows is not None:
+            template = body.prompt if isinstance(body.prompt, str) else None
+            if body.rows and template:
+                await asyncio.to_thread(_check_rows, body.rows, template)
+            inputs = body.prompts if body.rows is None else body.rows
+            job = await cluster.amap(body.agent, inputs, bounds, prompt=template, then=body.then, **options)
         else:
             turns = [(turn.role, turn.content) for turn in body.messages or ()] or [("user", body.prompt or "")]
             start = State(messages=[Message(role, await content_of(content)) for role, content in turns])
             async with asyncio.timeout(_ROOM_SECONDS):
                 job = await cluster.asubmit(body.agent, start, bounds, **options)
     except UnknownAgent:
-        raise HTTPException(503, f"No live worker has the agent {body.agent!r} yet.") from None
+        raise HTTPException(503, "No live worker has that agent yet.") from None
     except TimeoutError:
         raise HTTPException(503, "Redis is full or does not answer. Try again, with an id to be safe.") from None
     response.headers["Location"] = f"/v1/jobs/{job.id}"

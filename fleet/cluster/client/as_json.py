@@ -30,11 +30,13 @@ def job_json(progress: Progress) -> Json:
         "id": spec.id,
         "agent": spec.name,
         "batch": spec.batch,
+        "tenant": spec.tenant or None,
         "meta": spec.meta,
         "status": progress.status,
         "message": progress.message,
         **{name: count for name, count in counts.items() if name.startswith(("items", "runs"))},
         "loading": progress.loading,
+        "report_id": progress.report_id,
         "queue": spec.queue,
         "budget": progress.budget,
         "at_budget": progress.at_budget,
@@ -61,6 +63,15 @@ def outcome_json(state: State) -> Json:
     return {"answer": state.stop.answer if state.stop else None, "error": problem_of(state)}
 
 
-async def ending_of(store: RedisStore, id: str, name: str) -> State:
-    """A run with nothing but its end, since a wide fan-out's history takes a second to read."""
-    return State.of(Record(id, name=name), [each.stop for each in await store.summaries([id]) if each and each.stop])
+async def ending_of(store: RedisStore, job: Progress) -> State | None:
+    """The run that answers for a job, once it has. It has only its end: a wide fan-out takes a second to read."""
+    spec = job.spec
+    id, name = (job.report_id, spec.then[0].name[-1]) if spec.then else (None if spec.batch else spec.id, spec.name)
+    if not (id and (job.items_finished or job.ended)):
+        return None
+    stops = [each.stop for each in await store.summaries([id]) if each and each.stop]
+    return State.of(Record(id, name=name), stops) if stops else None
+
+
+async def answer_json(store: RedisStore, job: Progress) -> Json:
+    return outcome_json(state) if (state := await ending_of(store, job)) else {}

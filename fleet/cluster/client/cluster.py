@@ -19,6 +19,7 @@ from fleet.event_loop import anywhere, blocking, on_loop, wait_for
 from fleet.stores.history.filters import Filters
 
 if TYPE_CHECKING:
+    from fleet.cluster.batches.rows import Template
     from fleet.cluster.client.input_upload import InputUpload
     from fleet.cluster.client.prune import Pruned
     from fleet.cluster.client.submission import JobOptions
@@ -83,15 +84,23 @@ class Cluster(Client):
     def map(
         self,
         agent: Definition | str,
-        prompts: Iterable[str],
+        prompts: Iterable[str] | Any,
         limits: Limits | None = None,
+        *,
+        prompt: str | None = None,
+        then: Definition | str | None = None,
         **options: Unpack[JobOptions],
     ) -> Job:
-        """Store a batch with one tree for each prompt. Work starts with the first; it returns after the last."""
-        job, upload = wait_for(self._start_batch(agent, prompts, limits, options))
+        """Store a batch with one tree for each prompt. Work starts with the first; it returns after the last.
+
+        With the template `prompt`, `prompts` are rows: dicts, or a pandas, Polars or Arrow table.
+        `then` is an agent that makes one report of the results, which `Job.result` gives.
+        """
+        prompts, template = _inputs(prompts, prompt)
+        job, upload = wait_for(self._start_batch(agent, template, then, limits, options))
         try:
-            for prompt in prompts:  # in the caller's thread, where a cursor or a generator expects to be read
-                if upload.add(prompt) and not wait_for(upload.send()):
+            for each in prompts:  # in the caller's thread, where a cursor or a generator expects to be read
+                if upload.add(each) and not wait_for(upload.send()):
                     break
             wait_for(upload.send(last=True))
         except BaseException as error:
@@ -102,14 +111,18 @@ class Cluster(Client):
     async def amap(
         self,
         agent: Definition | str,
-        prompts: Iterable[str] | AsyncIterable[str],
+        prompts: Iterable[str] | AsyncIterable[str] | Any,
         limits: Limits | None = None,
+        *,
+        prompt: str | None = None,
+        then: Definition | str | None = None,
         **options: Unpack[JobOptions],
     ) -> Job:
-        job, upload = await self._start_batch(agent, prompts, limits, options)
+        prompts, template = _inputs(prompts, prompt)
+        job, upload = await self._start_batch(agent, template, then, limits, options)
         try:
-            async for prompt in prompts if isinstance(prompts, AsyncIterable) else _each(prompts):
-                if upload.add(prompt) and not await on_loop(upload.send()):
+            async for each in prompts if isinstance(prompts, AsyncIterable) else _each(prompts):
+                if upload.add(each) and not await on_loop(upload.send()):
                     break
             await on_loop(upload.send(last=True))
         except BaseException as error:
@@ -118,22 +131,33 @@ class Cluster(Client):
         return job
 
     async def _start_batch(
-        self, agent: Definition | str, prompts: object, limits: Limits | None, options: JobOptions
+        self,
+        agent: Definition | str,
+        template: Template | None,
+        then: Definition | str | None,
+        limits: Limits | None,
+        options: JobOptions,
     ) -> tuple[Job, InputUpload]:
-        from fleet.cluster.client.input_upload import InputUpload, check_prompts
+        from fleet.cluster.client.input_upload import InputUpload
 
-        check_prompts(prompts)
-        job = await self._make_job(agent, None, limits, options)
-        return job, InputUpload(self.store, await job.aprogress())
+        job = await self._make_job(agent, None, limits, options, then)
+        return job, InputUpload(self.store, await job.aprogress(), template)
 
     @anywhere
     async def _make_job(
-        self, agent: Definition | str, start: State | None, limits: Limits | None, options: JobOptions
+        self,
+        agent: Definition | str,
+        start: State | None,
+        limits: Limits | None,
+        options: JobOptions,
+        then: Definition | str | None = None,
     ) -> Job:
-        from fleet.cluster.client.submission import job_spec, make_job
+        from fleet.cluster.client.submission import add_then, job_spec, make_job
         from fleet.telemetry.tracing import origin
 
         spec = await job_spec(self, self.home, self.app, agent, limits, start is None, origin(), **options)
+        if then is not None:
+            await add_then(self, spec, then)
         await make_job(self.store, spec, start, chosen_id=bool(options.get("id")))
         if isinstance(agent, str):
             return Job(self, spec.id)
@@ -183,6 +207,15 @@ class Cluster(Client):
 
     async def __aexit__(self, *exception: Any) -> None:
         await self.aclose()
+
+
+def _inputs(given: Any, prompt: str | None) -> tuple[Any, Template | None]:
+    from fleet.cluster.batches.rows import Template, rows_of
+    from fleet.cluster.client.input_upload import check_prompts
+
+    template = None if prompt is None else Template(prompt)
+    check_prompts(inputs := rows_of(given, template) if template else given)
+    return inputs, template
 
 
 async def _each(prompts: Iterable[str]) -> AsyncIterable[str]:

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import AsyncIterable, Iterable, Mapping
 
+from fleet.cluster.batches.rows import Template
 from fleet.cluster.client.submission import when_there_is_room
 from fleet.cluster.intake import admit_items, pack_item
 from fleet.core.errors import FleetError
@@ -25,7 +26,10 @@ def check_prompts(prompts: object) -> None:
     if isinstance(prompts, os.PathLike):
         raise TypeError("map takes prompts, not a path. For one a line, pass path.read_text().splitlines().")
     if hasattr(prompts, "columns") or hasattr(prompts, "column_names") or getattr(prompts, "ndim", 1) > 1:
-        raise TypeError(f"map takes prompts, not a whole table ({kind}). Pass one column, such as table['question'].")
+        raise TypeError(
+            f"map takes prompts, not a whole table ({kind}). Pass one column, such as table['question'], "
+            f"or add prompt='Who founded {{company}}?'."
+        )
     if isinstance(prompts, Mapping):
         raise TypeError(f"Iterating over a {kind} gives only its keys. Pass its .values(), or its .keys().")
     if isinstance(prompts, io.RawIOBase | io.BufferedIOBase):
@@ -37,7 +41,8 @@ def check_prompts(prompts: object) -> None:
 class InputUpload:
     """For a job that has inputs already, it checks that these begin with the same ones, and adds the rest."""
 
-    def __init__(self, store: RedisStore, job: Progress) -> None:
+    def __init__(self, store: RedisStore, job: Progress, template: Template | None = None) -> None:
+        self._template = template
         self._closed = False  # the job was cancelled, so the rest need not be read
         self._store, self._job_id = store, job.spec.id
         self._chunk: list[bytes] = []
@@ -50,7 +55,7 @@ class InputUpload:
 
     def add(self, prompt: object) -> bool:
         """Whether it is time to `send`."""
-        self._digest.update(packed := pack_item(prompt))
+        self._digest.update(packed := pack_item(self._template.fill(prompt) if self._template else prompt))
         if self._sent < self._known:
             self._sent += 1
             if self._sent == self._known and self._digest.hexdigest() != self._known_digest:

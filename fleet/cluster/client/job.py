@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from fleet.cluster.batches import arrow
+from fleet.cluster.batches.unordered import Unread
 from fleet.cluster.client.base import Client
 from fleet.cluster.client.waiting import until
 from fleet.core import codec
@@ -17,7 +20,7 @@ from fleet.core.endings import shortfall
 from fleet.core.errors import FleetError, NotFound
 from fleet.core.history import RunStatus
 from fleet.core.limits import cap
-from fleet.core.messages import Message
+from fleet.core.messages import Json, Message
 from fleet.core.pauses import PauseCause
 from fleet.core.reporting import Reporter
 from fleet.core.run_errors import JobPaused, RunCancelled, error_of
@@ -44,6 +47,13 @@ class Item:
     error: str | None
     state: State | None
     status: RunStatus
+
+
+def item_json(item: Item) -> Json:
+    state = item.state
+    run = {"output": state and state.stop and state.stop.answer, "cost": state and state.usage.cost}
+    own = {"index": item.index, "input": item.input, "ok": item.ok, "status": str(item.status), "error": item.error}
+    return own | run | {"run_id": state and state.id}
 
 
 class Job:
@@ -81,14 +91,15 @@ class Job:
 
     @anywhere
     async def aresult(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> State:
-        """Wait for the root run's State. Raises RunFailed, RunCancelled, JobPaused or TimeoutError.
+        """Wait for the root run's State, or in a batch that of `then`.
 
+        Raises RunFailed, RunCancelled, JobPaused or TimeoutError.
         Meanwhile `reporter`, or else the submitted agent's own, is told of the whole tree from its beginning.
         """
 
         async def look(progress: Progress, settled: bool) -> State | None:
             if progress.spec.batch:
-                raise FleetError(f"Job {self.id} is a batch. Read it with results().")
+                return await self._report(progress, settled)
             if not (progress.items_finished or settled):
                 return None
             state = self._typed(await self._store.aload(self.id))
@@ -102,6 +113,19 @@ class Job:
 
         async with self._watched(reporter):
             return await until(self.cluster, self.id, look, timeout)
+
+    async def _report(self, progress: Progress, settled: bool) -> State | None:
+        if not progress.spec.then:
+            raise FleetError(f"Job {self.id} is a batch. Read it with results(), or submit it with then=.")
+        if progress.status == JobStatus.CANCELLED and (settled or progress.ended):
+            raise RunCancelled(f"Job {self.id} was cancelled: {progress.message}")
+        if settled:
+            raise self._paused(progress)
+        if not (progress.ended and progress.report_id):
+            return None
+        if error := error_of(state := await self.aload(progress.report_id)):
+            raise error
+        return state
 
     @anywhere
     async def await_end(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> Progress:
@@ -161,22 +185,73 @@ class Job:
     result = blocking(aresult)
     wait_end = blocking(await_end)
 
-    def results(self, timeout: float | None = None, *, wait: bool = True) -> Iterator[Item]:
-        """Each item in input order, as soon as it has finished. `timeout` is for the whole iteration.
+    def results(self, timeout: float | None = None, *, wait: bool = True, ordered: bool = True) -> Iterator[Item]:
+        """Each item as soon as it has finished, in input order if `ordered`. `timeout` is for the whole iteration.
 
         Without `wait`, every item is given as it stands now.
         """
-        index, deadline = 0, timeout and time.monotonic() + timeout
-        while page := wait_for(self._page(index, wait, deadline and deadline - time.monotonic())):
+        next_page = self._pages(timeout, wait, ordered)
+        while page := wait_for(next_page()):
             yield from page
-            index += len(page)
 
-    async def aresults(self, timeout: float | None = None, *, wait: bool = True) -> AsyncIterator[Item]:
-        index, deadline = 0, timeout and time.monotonic() + timeout
-        while page := await on_loop(self._page(index, wait, deadline and deadline - time.monotonic())):
+    async def aresults(
+        self, timeout: float | None = None, *, wait: bool = True, ordered: bool = True
+    ) -> AsyncIterator[Item]:
+        next_page = self._pages(timeout, wait, ordered)
+        while page := await on_loop(next_page()):
             for item in page:
                 yield item
-            index += len(page)
+
+    def to_arrow(self, timeout: float | None = None, *, wait: bool = True) -> Any:
+        """`results` as a pyarrow Table, with a row for each item in input order."""
+        return arrow.table_of(map(item_json, self.results(timeout, wait=wait)), arrow.ITEM_COLUMNS)
+
+    async def ato_arrow(self, timeout: float | None = None, *, wait: bool = True) -> Any:
+        return await asyncio.to_thread(self.to_arrow, timeout, wait=wait)
+
+    def to_parquet(self, path: str | os.PathLike[str], timeout: float | None = None, *, wait: bool = True) -> None:
+        arrow.write_parquet(self.to_arrow(timeout, wait=wait), path)
+
+    async def ato_parquet(
+        self, path: str | os.PathLike[str], timeout: float | None = None, *, wait: bool = True
+    ) -> None:
+        await asyncio.to_thread(self.to_parquet, path, timeout, wait=wait)
+
+    def _pages(self, timeout: float | None, wait: bool, ordered: bool) -> Callable[[], Coroutine[Any, Any, list[Item]]]:
+        unread, deadline = Unread(), timeout and time.monotonic() + timeout
+
+        async def next_page() -> list[Item]:
+            left = deadline and deadline - time.monotonic()
+            if wait and not ordered and (page := await self._finished_page(unread, left)):
+                return page
+            page = await self._page(unread.first_unstarted, wait, left)
+            unread.first_unstarted += len(page)
+            return page
+
+        return next_page
+
+    async def _finished_page(self, unread: Unread, timeout: float | None) -> list[Item]:
+        """Empty when no started item is left to give, and no other will start."""
+
+        async def look(progress: Progress, settled: bool) -> list[Item] | None:
+            over = progress.status == JobStatus.CANCELLED and (settled or bool(progress.ended))
+            indexes = (
+                await unread.finished(self._store, progress, _PAGE) or list(unread.started if over else ())[:_PAGE]
+            )
+            if indexes:
+                ids = list(map(progress.root_id, indexes))
+                loaded = zip(indexes, ids, await self._store.page(ids), strict=False)
+                items = [await self._item(*each) for each in loaded]
+                for item in items:
+                    del unread.started[item.index]
+                return items
+            if over or (unread.given >= progress.items and not progress.loading):
+                return []
+            if settled:
+                raise self._paused(progress)
+            return None
+
+        return await until(self.cluster, self.id, look, timeout)
 
     async def _page(self, first: int, wait: bool, timeout: float | None) -> list[Item]:
         async def look(progress: Progress, settled: bool) -> list[Item] | None:

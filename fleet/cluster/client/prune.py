@@ -57,8 +57,10 @@ class Archiver:
         return await self.move(job)
 
     async def move(self, job: Progress) -> int:
+        if job.spec.then and job.ended is None:  # workers have yet to read its items
+            return 0
         files = _archive_for(job, self._files)
-        started = range(self._seen, job.items_started)
+        started = range(self._seen, job.roots)
         roots = self._unfinished + list(map(job.root_id, started))
         moved, unfinished = 0, []
         for first in range(0, len(roots), _TREES_AT_ONCE):
@@ -71,7 +73,7 @@ class Archiver:
                 await self._store.jobs.mark(self._job_id, archive=str(files.path))
             await self._store.jobs.forget_runs(ids)
             moved += len(ids)
-        self._seen, self._unfinished = job.items_started, unfinished
+        self._seen, self._unfinished = job.roots, unfinished
         return moved
 
     async def _copy(self, ids: Sequence[str], files: FileStore, job: Progress) -> None:

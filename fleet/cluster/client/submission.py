@@ -105,6 +105,14 @@ async def job_spec(
     return job
 
 
+async def add_then(cluster: Client, job: JobSpec, agent: Definition | str) -> None:
+    if not isinstance(agent, Definition | str):
+        raise TypeError(f"then is an Agent or its name, not {agent!r}.")
+    job.then = [root_step(agent, [worker for worker in await cluster.aworkers() if job.home in worker.queues])]
+    if isinstance(agent, Definition):
+        await asyncio.to_thread(agent.job_limits, job.limits, True)  # a budget that could not be kept is refused now
+
+
 async def make_job(store: RedisStore, job: JobSpec, start: State | None, chosen_id: bool = False) -> None:
     """`start` is what a single job's root begins with."""
     root = None
@@ -134,7 +142,7 @@ async def make_job(store: RedisStore, job: JobSpec, start: State | None, chosen_
 def _asks(job: JobSpec) -> object:
     _, path, arguments = job.address[0]
     arguments = None if isinstance(arguments, list) else arguments  # see root_step
-    return path, arguments, job.batch, job.request, job.tenant, job.context
+    return path, arguments, job.batch, job.request, job.tenant, job.context, [step.name for step in job.then]
 
 
 async def when_there_is_room(attempt: Callable[[], Awaitable[Intake | JobSpec]]) -> Intake | JobSpec:

@@ -124,8 +124,8 @@ class _Watch:
 
     async def _find_roots(self) -> None:
         progress = await self._store.jobs.get(self._job_id)
-        while self._roots < progress.items_started:
-            page = range(self._roots, min(self._roots + _PAGE, progress.items_started))
+        while self._roots < progress.roots:
+            page = range(self._roots, min(self._roots + _PAGE, progress.roots))
             ids = [progress.root_id(index) for index in page]
             self._roots = page.stop
             self._expect(ids)

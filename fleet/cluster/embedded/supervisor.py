@@ -109,7 +109,11 @@ class Supervisor:
         if watched and any(self._home in w.queues and w.id not in self._workers for w in self._live()):
             watched = False  # the clients that remain have workers of their own
         jobs = [job for job in wait_for(self._store.jobs.find(only_open=True)) if job.spec.home == self._home]
-        active = [job for job in jobs if job.status != "paused" and (job.runs_open or job.items > job.items_started)]
+        active = [
+            job
+            for job in jobs
+            if job.status != "paused" and (job.runs_open or job.items > job.items_started or not job.loading)
+        ]
         if any(watched or job.detached or job.runs_in_background for job in active):
             return True
         # Checked last, since a result to deliver is stored with the commit that ends its run.

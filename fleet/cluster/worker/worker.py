@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 from fleet.cluster.celery import consumer
 from fleet.cluster.celery.messages import message_for
 from fleet.cluster.celery.transport import leave_old_master
-from fleet.cluster.intake import admit_items
+from fleet.cluster.intake import feed
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.span_queue import SpanQueue
@@ -199,7 +199,7 @@ class Worker:
     def feed(self, job_id: str) -> None:
         if job_id not in self._feeding:
             self._feeding.add(job_id)
-            self.runner.tasks.spawn(admit_items(self.store, job_id)).add_done_callback(
+            self.runner.tasks.spawn(feed(self.store, job_id, self.app, self.runner.queues)).add_done_callback(
                 lambda _: self._feeding.remove(job_id)
             )
 

@@ -70,6 +70,7 @@ class Jobs:
     async def make(self, job: JobSpec, root: Json | None, setup: Setup | None = None) -> Intake | JobSpec:
         """Gives the spec of the job that has this id, if one has. `root` is from `RedisStore.new_run`."""
         cell = {name: getattr(job, name) for name in ("id", "batch", "priority", "window", "economy", "queue")}
+        cell |= {"tiers": []} if job.then else {}
         first_setup = setup and (setup.digest, setup.packed)
         reply = await self._link.call("make_job", cell | limits_of(job), codec.pack_job(job), root, first_setup)
         return codec.unpack_job(reply[0]) if isinstance(reply, list) else Intake(reply)

@@ -85,6 +85,8 @@ class Progress:
     detached: bool  # it keeps an embedded cluster alive
     archive: str | None  # the folder that holds finished items which are no longer in Redis
     uncollected: bool  # its submitter has yet to read its results, so pruning passes it over
+    roots: int  # of the items that have started, and after them those of `then`
+    report_id: str | None  # the last run of `then`, once it has been made
     pause: Pause | None
 
     @property
@@ -129,10 +131,12 @@ class Progress:
             spec=spec,
             status=JobStatus(job["status"]),
             message=message,
-            items=job["total"],
-            items_started=job["admitted"],
-            items_finished=job["finished"],
-            items_failed=job["failed"],
+            items=(items := job.get("mapped", job["total"])),
+            items_started=min(job["admitted"], items),
+            items_finished=items if job.get("tiers") else job["finished"] - (job["total"] - items),
+            items_failed=job["mapped_failed"] if job.get("tiers") else job["failed"],
+            roots=job["admitted"],
+            report_id=item_id(spec.id, job["total"] - 1) if job.get("reduced") else None,
             loading=not job.get("sealed") and job["status"] != JobStatus.CANCELLED,
             inputs=Inputs(*job.get("inputs", ())),
             inputs_complete=bool(job.get("sealed")),

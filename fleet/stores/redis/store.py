@@ -29,6 +29,7 @@ from fleet.stores.redis.holdings import Holdings
 from fleet.stores.redis.jobs import Jobs, limits_of
 from fleet.stores.redis.reader import RunReader, StoredRun
 from fleet.stores.redis.snapshots import Damaged, decoding
+from fleet.stores.redis.tiers import Tiers
 from fleet.stores.redis.workers import Workers
 
 LEASE_SECONDS = 8.0
@@ -64,6 +65,7 @@ class RedisStore(RunReader):
     def __init__(self, link: Link, message_for: Callable[[Child], bytes], lease: float = LEASE_SECONDS) -> None:
         super().__init__(link)
         self.jobs, self.workers = Jobs(link), Workers(link)
+        self.tiers = Tiers(link)
         self.lease_ms = int(lease * 1000)
         self.holdings = Holdings()
         self._message_for = message_for

@@ -27,6 +27,7 @@
 --   total, admitted, finished, failed: items; sealed: the last input is in; inputs: their count and digest
 --   runs, open, running, stalled, starved, background, deferred: runs; calls: those that hold money
 --   lanes: by queue, runs that were sent and runs in the backlog; halts: it has any; outcome: of a single job's root
+--   tiers, mapped, mapped_failed, reduced, revision: see tiers.lua
 --   cause: of a pause or a cancel, in words; pause_kind: a PauseCause
 --   paused_at, paused_for: when this pause began, and the length of earlier ones
 --   at_risk: held, by worker; last_hold, granted_at: the latest request for money, and the latest grant

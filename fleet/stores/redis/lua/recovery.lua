@@ -68,7 +68,7 @@ local function look_at_job(id, report)
   local job = get_job(id)
   if job.fault or job.no_room then save_job(job) end -- so that its runs are sent again
   pause_if_budget_exhausted(job)
-  if job.batch and room_for_items(job) > 0 then table.insert(report.wanting_items, id) end
+  if job.batch and wants_items(job) then table.insert(report.wanting_items, id) end
 end
 
 local function sweep(report, lease, pulse)

@@ -16,10 +16,12 @@ local function job_clock(job) return (job.paused_at or now) - (job.paused_for or
 
 local function is_watched(job) return (job.watched_until or 0) > now end
 
+local function wants_items(job) return room_for_items(job) > 0 or tiers.want_next(job) end
+
 local function commit_result(run, job, job_ended)
   return {
     halt_for(run, job), job.status == 'paused', run.hold or false, run.refused_by or false, run.broke or false,
-    run.joining or 0, is_watched(job), job.batch and room_for_items(job) > 0, job_ended or false, is_small(job),
+    run.joining or 0, is_watched(job), job.batch and wants_items(job), job_ended or false, is_small(job),
     run.shed or false,
   }
 end
@@ -95,6 +97,7 @@ local function take_back(run, job, crashed)
 end
 
 local function end_job_if_done(job, tracer)
+  if tiers.are_due(job) then return false end
   if job.open > 0 or job.ended or not (job.status == 'cancelled' or job.sealed and job.admitted == job.total) then
     return false
   end
@@ -139,7 +142,7 @@ local function finish(run, job, step)
   if run.joins then join(run, get_run(run.lineage[#run.lineage]), job) end
   if #run.lineage == 0 then
     job.finished, job.failed, job.news = job.finished + 1, job.failed + (run.status == 'done' and 0 or 1), true
-    if not job.batch then job.outcome = ({ failed = 'failed', timeout = 'cancelled' })[run.status] end
+    if not job.batch or tiers.finish(run, job) then job.outcome = ({ failed = 'failed', timeout = 'cancelled' })[run.status] end
   end
   return end_job_if_done(job, step.traced and me)
 end
