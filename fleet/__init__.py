@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fleet.agent import Agent as Agent
     from fleet.agent import agent_factory as agent_factory
+    from fleet.cluster.bridge.agent_task import agent_task as agent_task
+    from fleet.cluster.bridge.task_tool import task_tool as task_tool
     from fleet.cluster.client.cluster import Cluster as Cluster
     from fleet.cluster.client.job import Item as Item
     from fleet.cluster.client.job import Job as Job
@@ -72,6 +74,8 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "agent": "Agent agent_factory",
+    "cluster.bridge.agent_task": "agent_task",
+    "cluster.bridge.task_tool": "task_tool",
     "cluster.client.cluster": "Cluster",
     "cluster.client.job": "Item Job",
     "stores.redis.snapshots": "JobStatus",

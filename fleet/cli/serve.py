@@ -13,6 +13,7 @@ from pathlib import Path
 from fleet.cli.connection import at_least, cluster_arguments, open_cluster
 from fleet.cli.serving import address, log_arguments, start_logging
 from fleet.cli.terminal import say, show
+from fleet.context.values import checked_tenant
 from fleet.core.errors import FleetError
 from fleet.engine.addresses import App
 from fleet.server.tokens import Tokens
@@ -77,7 +78,8 @@ def token_arguments(parser: argparse.ArgumentParser) -> None:
 def token(args: argparse.Namespace) -> int:
     if not (operator := _operator_token()):
         raise FleetError("Set FLEET_API_TOKEN to the servers' own token, which signs those of tenants.")
-    if not args.tenant:
-        raise FleetError("The tenant's name is empty.")
-    show(Tokens(operator).for_tenant(args.tenant, args.expires_in))
+    try:
+        show(Tokens(operator).for_tenant(checked_tenant(args.tenant), args.expires_in))
+    except ValueError as error:
+        raise FleetError(str(error)) from None
     return 0

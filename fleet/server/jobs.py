@@ -28,21 +28,6 @@ async def job_with_outcome(caller: Caller, id: str) -> Json:
     return job_json(progress) | await answer_json(caller.cluster.store, progress)
 
 
-class JobPage(BaseModel):
-    jobs: list[schemas.Job]
-    next: str | None = Field(description="Pass it as `before` for the next page")
-
-
-@router.get("/jobs", response_model=JobPage, response_model_exclude_unset=True)
-async def list_jobs(caller: Calling, open: bool = False, before: str | None = None, limit: Limit = 100) -> Json:
-    """The jobs that match, newest first."""
-    found = [job for job in reversed(await caller.cluster.ajobs(open)) if caller.owns(job)]
-    if before is not None:
-        created = (await caller.progress(before)).created
-        found = [job for job in found if job.created < created]
-    return {"jobs": list(map(job_json, found[:limit])), "next": found[limit - 1].spec.id if found[limit:] else None}
-
-
 @router.get("/jobs/{id}", **AS_JOB)
 async def get_job(
     caller: Calling,
@@ -105,14 +90,3 @@ async def cancel_job(caller: Calling, id: str, body: Why | None = None) -> Json:
     """Stop every run for good. Usage and finished results are kept."""
     await (await caller.job(id)).acancel((body and body.reason) or "the job was cancelled")
     return await job_with_outcome(caller, id)
-
-
-class Pruned(BaseModel):
-    jobs: list[str]
-    runs: int
-
-
-@router.delete("/jobs/{id}")
-async def delete_job(caller: Calling, id: str) -> Pruned:
-    """Remove a job that has finished, for good."""
-    return Pruned(**vars(await caller.cluster.aprune([(await caller.job(id)).id])))

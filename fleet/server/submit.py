@@ -151,7 +151,9 @@ def _options(caller: Caller, body: Submission) -> JobOptions:
         caller.require_operator("go before other jobs with a priority above zero")
     if ":" in (body.notify or "") or body.origin is not None:
         caller.require_operator("choose a chat to write to")
-    if tenant := caller.as_tenant(body.tenant):
+    if "/" in (body.origin or ""):
+        raise ValueError("origin names a chat on one of the app's channels, not a URL.")
+    if (tenant := caller.as_tenant(body.tenant)) is not None:
         options["tenant"] = tenant
     options.setdefault("stream", body.prompts is None and body.rows is None)
     if caller.tenant and body.id is not None:  # so that no tenant can take, or probe for, another's ids
