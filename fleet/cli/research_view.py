@@ -14,6 +14,7 @@ from fleet.cli.summary import seconds_taken
 from fleet.cli.terminal import counted, duration, money, show, status_line
 from fleet.core.limits import DEFAULT_BUDGET
 from fleet.core.text import one_line
+from fleet.research.answer_table import Columns
 from fleet.research.answers.outcome import Status
 from fleet.research.cells import Summary
 from fleet.research.driver import Research, Step
@@ -22,7 +23,6 @@ from fleet.research.forecast import pilot_of
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.offline import Offline
 from fleet.research.spec import Spec
-from fleet.research.tables.output import Columns
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
 _FILES_LISTED = 20

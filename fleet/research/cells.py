@@ -10,7 +10,7 @@ import pydantic
 
 from fleet.research.answers.outcome import Outcome, Status, Value, row_status
 from fleet.research.spec import Spec
-from fleet.research.tables.table import Row
+from fleet.research.tables.row import Row
 
 _MOST_LISTED = 20
 

@@ -15,13 +15,13 @@ from fleet.research.answers.evidence import tree_of
 from fleet.research.answers.fields import ANSWER
 from fleet.research.answers.outcome import Outcome, Status
 from fleet.research.answers.task import Task
-from fleet.research.answers.verdict import outcome_of
 from fleet.research.cells import Cell, Heading, Result
 from fleet.research.documents.text import clean
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.submission import Submission
 from fleet.research.spec import Spec
-from fleet.research.tables.table import Row
+from fleet.research.tables.row import Row
+from fleet.research.verdict import outcome_of
 from fleet.stores.files import FileStore
 from fleet.stores.redis.snapshots import JobStatus, Progress
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.core.errors import FleetError
+from fleet.research.answer_table import PARTIAL_MARK, UNSUPPORTED_MARK, Columns, as_meant, distinct, shown, value_text
 from fleet.research.answers.answer_form import typed
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Outcome, Status
@@ -23,8 +24,8 @@ from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.schema import transaction
 from fleet.research.ledger.written import Layout, Written, WrittenRow, file_digest
 from fleet.research.questions import RowNames
-from fleet.research.tables.output import PARTIAL_MARK, UNSUPPORTED_MARK, Columns, as_meant, distinct, shown, value_text
-from fleet.research.tables.table import Table, cell_text, open_table
+from fleet.research.tables.row import cell_text
+from fleet.research.tables.table import Table, open_table
 from fleet.research.tables.workbook_writer import CUT_MARK
 
 ASK_AGAIN = "[ask again]"

@@ -10,6 +10,7 @@ from fleet.cluster.batches.arrow import table_of, write_parquet
 from fleet.cluster.client.jaeger_urls import trace_url
 from fleet.cluster.client.job import Job
 from fleet.research import collecting
+from fleet.research.answer_table import Columns, replacing, value_text, write_table
 from fleet.research.answers.outcome import Status
 from fleet.research.cells import Result
 from fleet.research.edits import Edits, as_written, take_edits
@@ -19,7 +20,6 @@ from fleet.research.ledger.sheet import Sheet
 from fleet.research.ledger.written import Layout, Written, WrittenRow, file_digest
 from fleet.research.report import write_report
 from fleet.research.spec import WORKBOOK_SUFFIXES, check_destinations
-from fleet.research.tables.output import Columns, replacing, value_text, write_table
 from fleet.stores.redis.snapshots import Progress
 
 

@@ -13,7 +13,8 @@ from fleet.research.answers.fields import Field
 from fleet.research.documents.text import clean, fold, suggestion
 from fleet.research.search.corpus import File
 from fleet.research.spec import DOCUMENT_COLUMN, WORKBOOK_SUFFIXES, Spec
-from fleet.research.tables.table import Formula, Row, Table, cell_text, open_table
+from fleet.research.tables.row import Formula, Row, cell_text
+from fleet.research.tables.table import Table, open_table
 from fleet.research.tables.template import FollowUps, Template
 
 FORM_COLUMNS = ["sheet", "row", "question"]

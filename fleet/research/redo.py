@@ -10,7 +10,7 @@ from fleet.research.cells import Cell, Result, Review
 from fleet.research.documents.text import fold, suggestion
 from fleet.research.ledger.schema import transaction
 from fleet.research.ledger.sheet import Sheet
-from fleet.research.tables.table import cell_text
+from fleet.research.tables.row import cell_text
 
 _NUMBERS = re.compile(r"(\d{1,9})(?: ?- ?(\d{1,9}))?")
 _STATUSES = {fold(status): status for status in Status} | {"not-found": Status.NOT_FOUND}

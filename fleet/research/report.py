@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from fleet.research.answer_table import reason_of, replacing, value_text
 from fleet.research.answers.outcome import Status
 from fleet.research.cells import Cell, Heading, Result
-from fleet.research.tables.output import reason_of, replacing, value_text
-from fleet.research.tables.table import cell_text
+from fleet.research.tables.row import cell_text
 
 
 def write_report(path: Path, heading: Heading, results: Iterable[Result], job: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from fleet.core.records import digest
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.documents.text import clean, fold
 from fleet.research.forms.columns import AnswerColumn, Grid, Header, find_header, text_at
-from fleet.research.tables.table import Formula, Row, cell_text
+from fleet.research.tables.row import Formula, Row, cell_text
 from fleet.research.tables.template import FollowUps, Template
 from fleet.research.tables.workbook import reading, sheets
 from fleet.research.tables.xlsx import Package, Worksheet, covers

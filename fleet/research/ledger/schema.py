@@ -18,7 +18,7 @@ from contextlib import contextmanager
 
 from fleet.core.errors import FleetError
 from fleet.research.questions import RowNames
-from fleet.research.tables.table import cell_text
+from fleet.research.tables.row import cell_text
 
 FORMAT_VERSION = 2
 _TABLES = """

@@ -17,7 +17,7 @@ from fleet.research.ledger import reviews
 from fleet.research.ledger.reviews import Reviewed, Reviews
 from fleet.research.ledger.schema import transaction
 from fleet.research.ledger.staleness import Changes, Search
-from fleet.research.tables.table import Row
+from fleet.research.tables.row import Row
 
 _PAGE = 500
 

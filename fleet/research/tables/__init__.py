@@ -1,1 +1,1 @@
-"""Reading the input table, and writing the output."""
+"""Tables and workbooks as files."""

@@ -3,13 +3,14 @@
 import csv
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from fleet.core.errors import FleetError
 from fleet.research.documents.text import encoding_of, fold, suggestion
+from fleet.research.tables.row import Row, cell_text
 
 HEADER_SEARCH_ROWS = 50
 MAX_CELL_CHARS = 1_000_000
@@ -17,21 +18,6 @@ MAX_COLUMNS = 16_000
 _SEPARATORS = ",;\t|"
 _FENCE = "```"  # ends a table that was copied from a chat
 _NO_SEPARATOR = "\x1f"
-
-
-class Formula(str):
-    """The text of a workbook's formula that has no result, as when a program wrote the file."""
-
-
-@dataclass(slots=True)
-class Row:
-    line: int
-    cells: list[Any]
-    numbers: dict[int, tuple[float, str]] = field(default_factory=dict)
-    """For a workbook's numbers and dates, by column: the stored value and its format. ``cells`` has them as text."""
-
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell_text(cell).strip())
 
 
 @dataclass
@@ -60,12 +46,6 @@ class _Layout:
             # Quoting looks broken under a wrong separator. Under the right one, the full read reports it.
             return rows
         return rows
-
-
-def cell_text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return cell
-    return "" if cell is None else json.dumps(cell, ensure_ascii=False)
 
 
 def open_table(path: Path, needed: Sequence[str], *, sheet: str | None = None, encoding: str | None = None) -> Table:

@@ -13,7 +13,7 @@ from openpyxl.utils.escape import unescape
 
 from fleet.core.errors import FleetError
 from fleet.research.documents.text import shown_value
-from fleet.research.tables.table import Formula, Row
+from fleet.research.tables.row import Formula, Row
 from fleet.research.tables.xlsx import Package
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.core.errors import FleetError
-from fleet.research.tables.table import cell_text
+from fleet.research.tables.row import cell_text
 
 CUT_MARK = " [cut: too long for a workbook; CSV holds it all]"
 _MOST_ROWS, _MOST_CHARS = 1_048_576, 32_767

@@ -16,7 +16,7 @@ from fleet.research.answers.fields import RESULT_COLUMNS
 from fleet.research.answers.outcome import Status
 from fleet.research.cells import Cell, Heading, Result, Review
 from fleet.research.documents.text import fold
-from fleet.research.tables.table import cell_text
+from fleet.research.tables.row import cell_text
 from fleet.research.tables.workbook_writer import write_workbook
 
 UNSUPPORTED_MARK = "[unsupported] "
