@@ -67,7 +67,7 @@ def index(folder: Path, _: int) -> bool:
         searches.append((time.perf_counter() - began) * 1000)
     print(f"Finding that no document changed: {updates[1]:.2f} s. Median search: {statistics.median(searches):.2f} ms")
     slow = statistics.quantiles(searches, n=100)[94]
-    return check("Indexing 10,000 documents", updates[0], 30, "s") & check("Search, 95th percentile", slow, 10, "ms")
+    return check("Indexing 10,000 documents", updates[0], 15, "s") & check("Search, 95th percentile", slow, 10, "ms")
 
 
 def cold(folder: Path, _: int) -> bool:

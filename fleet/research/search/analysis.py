@@ -8,7 +8,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from itertools import chain
 
 from tantivy import Filter, PreTokenizedString, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
@@ -27,7 +28,6 @@ LANGUAGES += ("danish", "finnish", "hungarian")
 # Each of these stemmers leaves other scripts alone, so all of them can run on any text.
 _OTHER_SCRIPTS = ("russian", "arabic", "greek", "tamil")
 _ARABIC_STOPWORDS = "في من على إلى الى عن أن ان ما ماذا متى أين كيف كم هل هو هي التي الذي كان كانت مع أو هذا هذه"
-_HAS_OTHER_SCRIPT = re.compile("[\u0370-\u0bff]")
 # Chinese, Japanese and Korean: each character is a term, and neighbours score as phrases.
 _IDEOGRAPHS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}"
 # Thai, Lao, Burmese and Khmer have letters but no spaces, so every three letters in a row are a term.
@@ -35,22 +35,29 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{4,}")
 _HYPHENATED = re.compile(r"(?<![^\W\d])([^\W\d]+)-\n?([^\W\d]+)")
 _LONG_WORD = re.compile("[a-z\u00df-\u052f\u0620-\u064a]{4,}")
 _NOT_ENGLISH = re.compile("[\u00df-\u052f\u0620-\u064a]")
+_BEYOND_LATIN = re.compile("[^\x00-\u024f\u2000-\u2bff]")
 _SAMPLE_CHARS = 400
 
 
 def language_of(text: str, usual: str = ENGLISH, least: int = 3) -> str:
     """The language with the most stop words at the start of ``text``, if it has ``least``; otherwise ``usual``."""
-    votes = Counter(language for word in text[:_SAMPLE_CHARS].lower().split() for language in _stopword_in(word))
+    votes = Counter(chain.from_iterable(map(_stopword_in, text[:_SAMPLE_CHARS].lower().split())))
     best = max(votes, key=votes.__getitem__, default=usual)
     return best if votes[best] >= least and votes[best] > votes[usual] else usual
 
 
-def tokens(text: str, language: str) -> PreTokenizedString:
-    """A passage as it is indexed. "e-mail" is found by "email" too, and so is a word that a line's end broke."""
+def default_analyzer() -> TextAnalyzer:
+    return _stemmer(ENGLISH, False)
+
+
+def tokens(text: str, language: str) -> PreTokenizedString | str:
+    """A passage as it is indexed. What the default analyzer can take is left to it, on the index's own thread."""
     text = _normal(text)
-    if "-" in text:
-        text = " ".join([text, *map("".join, _HYPHENATED.findall(text))])
-    return _stemmer(language, not text.isascii() and bool(_HAS_OTHER_SCRIPT.search(text))).pre_tokenize(text)
+    if "-" in text:  # "e-mail" is found by "email" too, and so is a word that a line's end broke.
+        pairs = (pair for word in text.replace("-\n", "-").split() if "-" in word for pair in _HYPHENATED.findall(word))
+        text = " ".join([text, *map("".join, pairs)])
+    other_scripts = not text.isascii() and bool(_BEYOND_LATIN.search(text))
+    return _stemmer(language, other_scripts).pre_tokenize(text) if other_scripts or language != ENGLISH else text
 
 
 def query_terms(text: str, languages: Iterable[str]) -> list[frozenset[str]]:
@@ -88,8 +95,10 @@ def _normal(text: str) -> str:
     return _UNSPACED.sub(lambda run: f" {' '.join(run[0][at : at + 3] for at in range(len(run[0]) - 2))} ", text)
 
 
-def _splitter() -> TextAnalyzerBuilder:
-    words = Tokenizer.regex(rf"[{_IDEOGRAPHS}]|[\p{{L}}\p{{M}}\p{{N}}--{_IDEOGRAPHS}]+")
+def _splitter(other_scripts: bool = True) -> TextAnalyzerBuilder:
+    """On Latin text the two tokenizers agree, and the simple one is several times as fast."""
+    pattern = rf"[{_IDEOGRAPHS}]|[\p{{L}}\p{{M}}\p{{N}}--{_IDEOGRAPHS}]+"
+    words = Tokenizer.regex(pattern) if other_scripts else Tokenizer.simple()
     return TextAnalyzerBuilder(words).filter(Filter.remove_long(80)).filter(Filter.lowercase())
 
 
@@ -109,7 +118,7 @@ def _stemmer(language: str, other_scripts: bool) -> TextAnalyzer:
     if other_scripts:
         steps += [Filter.stopword("russian"), Filter.custom_stopword(_ARABIC_STOPWORDS.split())]
         steps += map(Filter.stemmer, _OTHER_SCRIPTS)
-    builder = _splitter()
+    builder = _splitter(other_scripts)
     # The English stemmer knows no accents, so they go first. The others need theirs.
     for step in [Filter.ascii_fold(), *steps] if language == ENGLISH else [*steps, Filter.ascii_fold()]:
         builder = builder.filter(step)
@@ -121,8 +130,13 @@ def _stopword_filters() -> dict[str, TextAnalyzer]:
     return {each: TextAnalyzerBuilder(Tokenizer.raw()).filter(_stopwords(each)).build() for each in LANGUAGES}
 
 
+@cache
+def _any_stopword() -> TextAnalyzer:
+    return reduce(TextAnalyzerBuilder.filter, map(_stopwords, LANGUAGES), TextAnalyzerBuilder(Tokenizer.raw())).build()
+
+
 @lru_cache(maxsize=100_000)
 def _stopword_in(word: str) -> tuple[str, ...]:
-    if len(word) > 6 or not word.isalpha():
+    if len(word) > 6 or not word.isalpha() or _any_stopword().analyze(word):
         return ()
     return tuple(language for language, analyzer in _stopword_filters().items() if not analyzer.analyze(word))

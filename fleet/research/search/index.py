@@ -23,7 +23,7 @@ from fleet.research.documents.document import Document
 from fleet.research.search import analysis
 from fleet.research.search.records import File, Hit, packed, passage, passage_spans
 
-_FORMAT = 5
+_FORMAT = 6
 _MAX_QUERY_TERMS = 120
 _FRAGMENT_WEIGHT = 0.15
 _BONUS_WEIGHT = 0.3  # of a word in the file's name, and of two words side by side
@@ -42,8 +42,8 @@ def _schema() -> tantivy.Schema:
     builder.add_text_field("key", tokenizer_name="raw", index_option="basic")  # a record's kind, number and source
     builder.add_unsigned_field("kind", indexed=True)
     builder.add_text_field("language", tokenizer_name="raw", index_option="basic")
-    builder.add_text_field("name", index_option="freq")
-    builder.add_text_field("text")
+    builder.add_text_field("name", tokenizer_name="words", index_option="freq")
+    builder.add_text_field("text", tokenizer_name="words")
     builder.add_text_field("fragments", tokenizer_name="whitespace", index_option="freq")
     builder.add_bytes_field("record", stored=True)
     return builder.build()
@@ -71,6 +71,7 @@ class Index:
                 self._index = tantivy.Index(self._schema, str(self._directory))
             except ValueError as error:
                 raise FleetError(f"The corpus index is damaged: {error}. Delete {self._directory}.") from None
+            self._index.register_tokenizer("words", analysis.default_analyzer())
             self._index.config_reader("manual")
             self._searcher = self._index.searcher()
             try:
@@ -95,14 +96,19 @@ class Index:
         if document is not None:
             self.put(Kind.TEXT, file.name, packed(document))
             language = analysis.language_of(document.text)
-            title = analysis.tokens(os.path.splitext(file.name)[0], language)  # noqa: PTH122
+            title = analysis.tokens(file.name.removesuffix(Path(file.name).suffix), language)
             for number, span in enumerate(passage_spans(document)):
                 hit = passage(file.name, document, span)
                 entry = self._entry(Kind.PASSAGE, file.name, orjson.dumps(hit), number)
-                language = analysis.language_of(hit.text, language) if number else language
+                # Telling the language costs as much as the rest, so plain English is looked at only now and then.
+                if number % 4 == 3 or language != analysis.ENGLISH or not hit.text.isascii():
+                    language = analysis.language_of(hit.text, language)
                 entry.add_text("language", language)
-                entry.add_pre_tokenized_text("name", title)
-                entry.add_pre_tokenized_text("text", analysis.tokens(hit.text, language))
+                for field, words in (("name", title), ("text", analysis.tokens(hit.text, language))):
+                    if isinstance(words, str):
+                        entry.add_text(field, words)
+                    else:
+                        entry.add_pre_tokenized_text(field, words)
                 if analysis.needs_fragments(hit.text, language):
                     entry.add_text("fragments", " ".join(analysis.fragments(hit.text)))
                 self._writing().add_document(entry)

@@ -10,7 +10,7 @@ import orjson
 from fleet.core.records import digest
 from fleet.research.documents.document import Document, Mark, split
 
-_PASSAGE_CHARS, _OVERLAP_CHARS = 1200, 250
+_PASSAGE_CHARS, _OVERLAP_CHARS = 1400, 200
 
 
 @dataclass(frozen=True, slots=True)
