@@ -212,6 +212,21 @@ def test_rows_are_not_labelled_by_a_first_row_of_values_or_by_the_table_above():
     assert lines("a.csv", "A,B,C\nx,y,z\n\nd,e,f\nu,v,w\n")[-1] == "A: u | B: v | C: w"
 
 
+@pytest.mark.parametrize("text", ["A PDF starts with\n%PDF-1.4", "name: x\nmessage-id: 5", "<!-- a -->\n# Title"])
+def test_text_that_only_resembles_another_format_is_read_as_it_is(text):
+    assert lines("notes.txt", text) == text.split("\n")
+
+
+def test_a_page_that_leaves_its_font_tags_open_is_read():
+    assert len(lines("a.html", "<font>line<br>" * 600)) == 600
+
+
+def test_merged_cells_cannot_multiply_a_small_file_without_limit():
+    row = f'<tr><tc><tcPr><gridSpan val="999"/></tcPr>{paragraph("a " * 5000)}</tc></tr>'
+    with pytest.raises(Unreadable, match="unpacks to more"):
+        extract("a.docx", docx(f"<tbl>{row * 500}</tbl>"))
+
+
 def test_mail_gives_its_decoded_text_its_date_and_its_attachments():
     inner, mail = EmailMessage(), EmailMessage()
     inner.set_content("Renewed for €5 million.", cte="base64")

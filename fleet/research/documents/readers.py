@@ -13,17 +13,18 @@ VERSION = 1
 """Raise it when a reader's text changes, so that indexes are built again."""
 
 _BY_CONTENT = {
-    "pdf.reader": rb"(?s:[^%]{0,1024}[\x00\n])?\s*%PDF-\d\.\d\s*[\r\n%]",
+    "pdf.reader": rb"%PDF-",
     "formats.rtf": rb"(\xef\xbb\xbf)?\s*\{\\rtf",
     "ocr": rb"\x89PNG|\xff\xd8\xff|II\*\x00|MM\x00\*|RIFF....WEBP",
-    "formats.mail": rb"(?i)(?=[\w-]+:)(.+\n){0,200}?(mime-version|message-id|content-transfer-encoding):",
+    "formats.mail": rb"(?i)(?=[\w-]+:)([^\r\n]+\r?\n){0,200}?(mime-version: *1\.0|message-id: *<.+@|received: from )",
     "formats.html": rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<(!doctype html|html[\s>])",
 }
 _BY_SUFFIX = dict.fromkeys([".html", ".htm", ".xhtml"], "formats.html")
 _BY_SUFFIX |= dict.fromkeys([".eml", ".mht", ".mhtml"], "formats.mail")
 _BY_SUFFIX |= dict.fromkeys([".csv", ".tsv"], "formats.delimited")
+_BY_SUFFIX[".pdf"] = "pdf.reader"  # which may have other bytes before its start
 _BY_PART = {"word/": "docx", "xl/": "xlsx", "ppt/": "pptx"}
-_NEVER_TEXT = (".pdf", ".docx", ".xlsx", ".pptx", ".odt", ".zip")
+_NEVER_TEXT = (".docx", ".xlsx", ".pptx", ".odt", ".zip")
 _REFUSED = {
     rb"\xd0\xcf\x11\xe0": "it is an old Office or Outlook file, or has a password; save it as DOCX, XLSX, PPTX or EML",
     rb"%!PS": "it is PostScript; convert it to PDF",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fleet.research.documents.document import Builder, Document, Unreadable
-from fleet.research.documents.tables import Row, Table, table_lines
+from fleet.research.documents.tables import Line, Row, Table, table_lines
 
 MAX_UNPACKED_BYTES = 200 * 2**20
 MAX_INNER_FILES = 2000
@@ -28,6 +28,11 @@ class Allowance:
         self.unpacked_bytes += size
         if self.unpacked_bytes > MAX_UNPACKED_BYTES:
             raise OverLimit(f"it unpacks to more than {MAX_UNPACKED_BYTES // 2**20} MB")
+
+    def spread(self, cells: list[str]) -> list[str]:
+        """Counts a table's row as unpacked, since a few merged cells can stand for a great deal of text."""
+        self.unpack(sum(len(cell) + 32 for cell in cells))
+        return cells
 
     def count_file(self) -> None:
         self.inner_files += 1
@@ -73,7 +78,6 @@ class Reading(Builder):
         """Add blocks that are all at the place ``number``, or without one are counted from 1, a table by its rows."""
         count = 0
         for block in blocks:
-            lines = [(block, "")] if isinstance(block, str) else [(x.text, x.header) for x in table_lines(block)]
-            for text, header in lines:
+            for line in [Line(block, 0)] if isinstance(block, str) else table_lines(block):
                 count += 1
-                self.add(" ".join(text.split()), unit, number or count, header=header)
+                self.add(" ".join(line.text.split()), unit, number or count, header=line.header)

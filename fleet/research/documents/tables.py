@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from fleet.research.documents.text import MAX_TEXT_BYTES, Unreadable
+
 MAX_COLUMNS = 1000
 _LONGEST_NAME = 120
 _FIGURE = re.compile(r"(?!(?:19|20)\d\d$)(?:[A-Z]{3} ?)?\W{0,2}\d[\d\W]*")  # a year can name a column
@@ -35,10 +37,13 @@ class Line:
 
 
 def table_lines(rows: Table) -> Iterator[Line]:
+    if sum(len(cell) for row in rows for cell in row.cells) > MAX_TEXT_BYTES:  # A merged cell counts each time.
+        raise Unreadable(f"it has more than {MAX_TEXT_BYTES // 2**20} MB of text")
     for row in rows:
         row.cells = [" ".join(cell.split()) for cell in row.cells]
     uses = Counter(cell for row in rows if not row.heading for cell in enumerate(row.cells) if cell[1])
     names: list[str] = []
+    first: list[str] = []
     marked = sure = False
     previous: Row | None = None  # the last row with several values
     gap = title = after_header = False
@@ -52,7 +57,7 @@ def table_lines(rows: Table) -> Iterator[Line]:
             below = _padded(row.cells, len(names))
             names = [" ".join(dict.fromkeys(filter(None, pair))) for pair in zip(names, below, strict=False)]
             after_header = False
-        elif (_may_name(row, uses) or (not previous and _subdivides(row.cells, rows[index + 1 : index + 2]))) and (
+        elif (_may_name(row, uses) or (not names and _is_plainly_header(row, rows[index + 1 : index + 2]))) and (
             (row.heading and (gap or not names))
             or (not names and (previous is None or gap or _width(row) > _width(previous)))
             # What was taken for the header is a line such as "Exported by | Finance" above the real one.
@@ -68,7 +73,8 @@ def table_lines(rows: Table) -> Iterator[Line]:
                 yield Line(_labelled(names, row.cells), row.number)
                 previous, gap, title = row, False, False
                 continue
-        yield Line(_plain(row.cells), row.number, "" if sure or after_header else _plain(names))
+        yield Line(_plain(row.cells), row.number, "" if sure or after_header else _plain(names or first)[:1000])
+        first = first or row.cells
         previous, gap, title = row, False, False
 
 
@@ -96,6 +102,11 @@ def _may_name(row: Row, uses: Counter[tuple[int, str]]) -> bool:
     # A value such as "Yes" comes again in its column. A name does so only where the whole header is repeated.
     repeated_alike = len({uses[cell] for cell in cells}) == 1
     return repeated_alike and not any(len(cell) > _LONGEST_NAME or cell.endswith(":") for _, cell in cells)
+
+
+def _is_plainly_header(row: Row, following: Table) -> bool:
+    """Marked as one, even if it has dates or figures, or spanning the names below it."""
+    return (row.heading and _width(row) > 2) or _subdivides(row.cells, following)
 
 
 def _subdivides(names: Sequence[str], following: Table) -> bool:

@@ -85,7 +85,7 @@ class _Word:
                 cells += [text] * max(min(int(value(cell, "tcPr/gridSpan", "1")), MAX_COLUMNS - len(cells)), 1)
             runs = [run for run in find_all(row, ".//r") if find(run, "t") is not None]
             is_bold = bool(runs) and all(is_on(find(run, "rPr/b")) for run in runs)
-            table.append(Row(cells, heading=is_bold or is_on(find(row, "trPr/tblHeader"))))
+            table.append(Row(self._out.allowance.spread(cells), heading=is_bold or is_on(find(row, "trPr/tblHeader"))))
         yield table
 
     def _paragraph(self, paragraph: Element) -> str:

@@ -7,7 +7,8 @@ from fleet.research.documents.inline import numeral, raised
 from fleet.research.documents.reading import Block, Reading
 from fleet.research.documents.tables import Row
 
-_LARGE_PICTURE = 20 * 914_400**2  # square inches, in Office's units; more than any logo
+LARGE_PICTURE = 20  # square inches, which is more than any logo
+_PER_INCH = 914_400
 _NUMERALS = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 
 
@@ -45,7 +46,7 @@ def note_pictures(root: Element, out: Reading, where: str = "") -> None:
     """A large picture may be a scanned page or a screenshot of a table, so the file is not read in full."""
     sizes = (find(picture, "spPr/xfrm/ext") for picture in root.iter("{*}pic"))
     areas = (int(attribute(size, "cx", "0")) * int(attribute(size, "cy", "0")) for size in sizes)
-    if count := sum(area > _LARGE_PICTURE for area in areas):
+    if count := sum(area > LARGE_PICTURE * _PER_INCH**2 for area in areas):
         out.problems.append(
             f"{count} large picture{'s' * (count > 1)}{where} {'were' if count > 1 else 'was'} not read"
         )

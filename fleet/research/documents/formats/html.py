@@ -47,7 +47,14 @@ def blocks(html: str, out: Reading) -> list[tuple[int, Block]]:
     root = etree.fromstring(html.encode(errors="replace"), parser) if html.strip() else None
     if any(error.level_name == "FATAL" for error in parser.error_log):
         raise Unreadable("it is damaged HTML")
-    return [] if root is None else _Flow(_unseen(root), out).of(root)
+    if root is None:
+        return []
+    unseen = _unseen(root)
+    # Old pages leave these open by the hundred, which would nest them too deeply to walk.
+    for element in root.iter("font", "b", "i", "u"):
+        element.tag = element.tag if element in unseen else "plain"
+    etree.strip_tags(root, "plain")
+    return _Flow(unseen, out).of(root)
 
 
 @dataclass
@@ -113,11 +120,9 @@ class _Flow:
                     while column in cells:
                         column += 1
                     cells[column], reaching[column] = text, (index + _whole(cell.get("rowspan"), 1) - 1, text)
-            self.out.allowance.unpack(sum(len(text) + 8 for text in cells.values()))
+            texts = self.out.allowance.spread([cells.get(at, "") for at in range(max(cells, default=-1) + 1)])
             is_heading = row.getparent().tag == "thead" or all(cell.tag == "th" for cell in own)
-            table.append(
-                Row([cells.get(at, "") for at in range(max(cells, default=-1) + 1)], row.sourceline, is_heading)
-            )
+            table.append(Row(texts, row.sourceline, is_heading))
         return table
 
     def _write(self, text: str | None, element: Element) -> None:

@@ -1,14 +1,18 @@
 """OpenDocument text, as it reads with every tracked change accepted."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from fleet.research.documents.document import Unreadable
+from fleet.research.documents.formats.drawings import LARGE_PICTURE
 from fleet.research.documents.formats.package import Element, Package, attribute, find, find_all, name
 from fleet.research.documents.inline import numeral, raised, tick
 from fleet.research.documents.reading import Block, Reading
 from fleet.research.documents.tables import MAX_COLUMNS, Row, Table, flattened
 
+_PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4, "pt": 72}
 # Removed text, comments, descriptions of pictures, a number as last shown, and an index's template.
 _NOT_TEXT = frozenset(["tracked-changes", "annotation", "title", "desc", "number", "forms", "table-of-content-source"])
 
@@ -20,16 +24,25 @@ def read(package: Package, out: Reading) -> None:
     content, shared = package.xml("content.xml"), package.optional("styles.xml")
     if (body := find(content, "body/text")) is None:
         raise Unreadable("it is an OpenDocument file but no text; save it as XLSX, PPTX or PDF")
-    text = _Text(shared, content)
+    text = _Text(out, shared, content)
     blocks = list(text.blocks(body))
     margins = [flattened(text.blocks(margin)).strip() for margin in shared.iterfind("{*}master-styles/*/*")]
     out.add_blocks([*blocks, *text.notes, *filter(None, dict.fromkeys(margins))], "paragraph")
-    if count := len(list(body.iter("{*}object", "{*}object-ole"))):
-        out.problems.append(f"its embedded objects ({count}) were not read")
+    if count := sum(map(_is_unread, body.iter("{*}frame"))):
+        out.problems.append(f"its large pictures or embedded objects ({count}) were not read")
+
+
+def _is_unread(frame: Element) -> bool:
+    sides = [re.fullmatch(r"([\d.]+)(in|cm|mm|pt)", attribute(frame, side)) for side in ("width", "height")]
+    area = math.prod(float(side[1]) / _PER_INCH[side[2]] if side else 0 for side in sides)
+    kinds = set(map(name, frame))
+    return bool(kinds & {"object", "object-ole"}) or ("image" in kinds and area > LARGE_PICTURE)
 
 
 class _Text:
-    def __init__(self, *roots: Element) -> None:
+    def __init__(self, out: Reading, *roots: Element) -> None:
+        self._allowance = out.allowance
+
         def named(key: str, *tags: str) -> dict[str, Element]:
             return {attribute(item, key): item for root in roots for item in root.iter(*tags)}
 
@@ -95,7 +108,7 @@ class _Text:
                         width = min(int(attribute(cell, "number-columns-spanned", "1")), MAX_COLUMNS)
                         spans |= dict.fromkeys(range(len(cells), len(cells) + width), text)
                     cells.append(spans.get(len(cells), ""))
-            table.append(Row(cells, heading=name(row.getparent()) == "table-header-rows"))
+            table.append(Row(self._allowance.spread(cells), heading=name(row.getparent()) == "table-header-rows"))
         return table
 
     def _look(self, style_name: str, steps: int = 20) -> dict[str, str]:
