@@ -88,6 +88,7 @@ def research(
     corpus: str | None = None,
     exclude: list[str] | None = None,
     corpus_version: str = "",
+    manifest: str = "",
     semantic: bool = False,
     web: bool = False,
     today: str = "",
@@ -98,12 +99,13 @@ def research(
 ) -> Agent:
     """The lead of one row, or with ``check`` the checker of that many values, so that an app needs only this name.
 
-    A new ``corpus_version`` makes each worker build it anew. With ``documents``, each row has its own files, and
-    "whole" means that all of them are in the prompts. Without ``all_fields``, rows differ in the fields they want.
+    A new ``corpus_version`` makes each worker build it anew, and ``manifest`` finds the corpus in the history database.
+    With ``documents``, each row has its own files, and "whole" means that all of them are in the prompts. Without
+    ``all_fields``, rows differ in the fields they want.
     """
     if check:
         return checker(model, check, today)
-    access = CorpusAccess(corpus, exclude or (), corpus_version, semantic) if corpus else None
+    access = CorpusAccess(corpus, exclude or (), semantic, manifest) if corpus else None
     sources: list[Any] = []
     if access and documents != "whole":
         sources += corpus_tools(access, lambda context: Task.of(context.state).documents)

@@ -24,6 +24,7 @@ from fleet.core.errors import FleetError, NoWorker
 from fleet.core.limits import DEFAULT_BUDGET, Limits
 from fleet.core.records import digest
 from fleet.core.run_errors import JobPaused
+from fleet.event_loop import wait_for
 from fleet.research import collecting
 from fleet.research.edits import Edits, take_edits
 from fleet.research.forecast import Pilot, pilot_of
@@ -34,6 +35,7 @@ from fleet.research.outputs import write_outputs
 from fleet.research.preparation import prepare
 from fleet.research.redo import Redone, redo
 from fleet.research.spec import Spec
+from fleet.stores.redis.history import blobs_of
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
 _COLLECT_SECONDS = 1
@@ -192,7 +194,7 @@ class Research:
         workers = [] if spec.agent else cluster.workers()
         if workers and not any("research" in worker.agents for worker in workers):
             raise NoWorker("No worker on this cluster has the research agents. Start one with `fleet worker APP`.")
-        agent, prompts = self.prepared.work(submission)
+        agent, prompts = self.prepared.work(submission, wait_for(blobs_of(cluster.store.link)) if spec.corpus else None)
         limits = agent.job_limits(Limits(budget=spec.budget))
         if self._spent:  # One run has one budget, however many jobs it takes.
             limits = replace(limits, budget=max((limits.budget or DEFAULT_BUDGET) - self._spent, 1e-6))

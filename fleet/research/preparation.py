@@ -24,9 +24,11 @@ from fleet.research.ledger.sheet import Sheet
 from fleet.research.ledger.submission import Item, Submission
 from fleet.research.offline import Offline
 from fleet.research.questions import read_questions
+from fleet.research.search import shipment
 from fleet.research.search.corpus import Contents, Corpus, Hit
 from fleet.research.search.tools import shown
 from fleet.research.spec import Spec
+from fleet.stores.history.blobs import Blobs
 
 SHORT_DOCUMENT_CHARS = 100_000
 """A row's own documents go into its prompt up to this size. Most would be read in full anyway, in more turns."""
@@ -46,8 +48,8 @@ class Prepared:
     def search(self, query: str) -> list[Hit]:
         return self.corpus.search(query) if self.corpus else []
 
-    def work(self, submission: Submission) -> tuple[Definition, Iterator[str]]:
-        """A job's agent, whose form has only the fields that are wanted, and its prompts."""
+    def work(self, submission: Submission, blobs: Blobs | None) -> tuple[Definition, Iterator[str]]:
+        """A job's agent, whose form has only the fields that are wanted, and its prompts. Sends the corpus ahead."""
         if self.own_agent:
             return self.own_agent, (item.question for item in submission.items())
         spec, wanted = submission.spec, submission.field_sets()
@@ -60,6 +62,7 @@ class Prepared:
             **spec.model_dump(mode="json", include={"model", "instructions", "corpus", "web", "semantic", "verify"}),
             fields=[field.model_dump(mode="json") for field in fields],
             exclude=list(self.excluded),
+            manifest=shipment.send(self.corpus, blobs, submission.job_id) if self.corpus and blobs else "",
             corpus_version=self.sheet.heading.corpus,
             today=date.today().isoformat(),
             documents="" if not whole else "whole" if all(whole) else "searched",

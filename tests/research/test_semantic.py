@@ -7,8 +7,12 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from fleet.core.errors import FleetError
-from fleet.research.search import embedding
+from fleet.event_loop import wait_for
+from fleet.research.search import embedding, shipment
 from fleet.research.search.corpus import Corpus
+from fleet.research.search.semantic import Meanings
+from fleet.stores.history.blobs import Blobs
+from fleet.stores.history.database import Database
 
 PUBLISHED_WEIGHTS = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = {
@@ -51,6 +55,17 @@ def test_a_question_in_other_words_is_found_only_by_meaning(folder):
     (folder / "a.txt").write_text("Snapshots of the database are stored for a month.")
     by_meaning.update()
     assert [hit.source for hit in by_meaning.search("backup retention period")] == ["a.txt", "c.txt"]
+
+
+def test_a_worker_takes_the_submitters_vectors_and_embeds_only_the_query(folder, tmp_path, monkeypatch):
+    sender, blobs = Corpus(folder, semantic=True), Blobs(Database(f"sqlite:///{tmp_path}/history.sqlite"))
+    sender.update()
+    manifest = shipment.send(sender, blobs, "job")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "worker"))
+    monkeypatch.delattr(Meanings, "_embedded")
+    receiver = Corpus(folder, semantic=True)
+    shipment.receive(receiver, manifest, lambda keys: wait_for(blobs.get(keys)))
+    assert receiver.search("backup retention") == sender.search("backup retention") != []
 
 
 def test_a_model_may_be_a_folder_and_a_wrong_one_is_explained(folder, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from fleet.research.search.records import Contents, File, Hit, passage, unpacked
 if TYPE_CHECKING:
     from fleet.research.search.semantic import Meanings
 
-__all__ = ["Contents", "Corpus", "File", "Hit", "terms"]
+__all__ = ["Contents", "Corpus", "File", "Hit", "require_semantic_extra", "terms"]
 
 _CANDIDATES = 100
 _WORD_WEIGHT = 0.2  # what having every word of the query adds to the cosine of their meanings
@@ -50,8 +51,9 @@ class Corpus:
         wanted: Mapping[str, File],
         load: Callable[[Mapping[str, File]], Iterable[Loaded]],
         progress: Progress = _quietly,
+        vectors: Callable[[Collection[str]], Iterable[tuple[str, bytes]]] = lambda names: (),
     ) -> Contents:
-        """Make ``wanted`` the corpus. ``load`` is asked for the files that the index lacks."""
+        """Make ``wanted`` the corpus. ``load`` and ``vectors`` are asked for what the index lacks."""
         self._meanings = _meanings(self.index) if self.semantic else None
         with self.index.changing():
             held = self.index.files()
@@ -71,7 +73,7 @@ class Corpus:
             self.document.cache_clear()
             self.contents = Contents({name: known.get(name, file) for name, file in wanted.items()}, len(missing))
             if self._meanings:
-                self._meanings.update(self.contents.digests, progress)
+                self._meanings.update(self.contents.digests, progress, vectors)
         return self.contents
 
     def search(self, text: str, limit: int = 5, *, within: Collection[str] | None = None, page: int = 1) -> list[Hit]:
@@ -104,9 +106,14 @@ def _same(held: File, wanted: File) -> bool:
     return bool(wanted.stamp) and held.stamp == wanted.stamp and wanted.digest in ("", held.digest)
 
 
+def require_semantic_extra() -> None:
+    for module in ("numpy", "onnx", "onnxruntime", "tokenizers", "safetensors", "huggingface_hub"):
+        if not find_spec(module):
+            raise FleetError(f"--semantic needs {module}. Install Fleet's semantic extra, on workers too.")
+
+
 def _meanings(index: Index) -> "Meanings":
-    try:
-        from fleet.research.search.semantic import Meanings
-    except ImportError as error:
-        raise FleetError(f"--semantic needs {error.name}. Install Fleet's semantic extra.") from None
+    require_semantic_extra()
+    from fleet.research.search.semantic import Meanings
+
     return Meanings(index)

@@ -1,6 +1,6 @@
 """Search by meaning: the vectors of a corpus's passages, all compared with the query's."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,18 @@ class Meanings:
         vectors = [("vector", "<f2", self._model.width), ("english", "<f2", self._none.shape)]
         self._layout = np.dtype([("passage", "<u4"), ("start", "<u4"), *vectors])
 
-    def update(self, names: Collection[str], progress: Callable[[int, int], None]) -> None:
-        """Embed those of the files that this model has not, and load them all. The index must be open to changes."""
+    def update(
+        self,
+        names: Collection[str],
+        progress: Callable[[int, int], None],
+        made_elsewhere: Callable[[Collection[str]], Iterable[tuple[str, bytes]]],
+    ) -> None:
+        """Get the vectors that the index lacks for these models, and load all. The index must be open to changes."""
         stored = {name: data for name, data in self._index.each(Kind.VECTORS) if data.startswith(self._tag)}
+        for name, data in made_elsewhere([name for name in names if name not in stored]):
+            if data.startswith(self._tag):
+                stored[name] = data
+                self._index.put(Kind.VECTORS, name, data)
         missing = [name for name in names if name not in stored]
         for done, name in enumerate(missing):
             progress(done, len(missing))
