@@ -32,7 +32,7 @@ def send(corpus: Corpus, blobs: Blobs, job_id: str) -> str:
         wait_for(blobs.put(job_id, {key: page[key] for key in missing}))
 
     for names in _pages(corpus.contents.digests, files):
-        page = {}
+        page: dict[str, bytes] = {}
         for name in names:
             records = [corpus.index.get(kind, name) or b"" for kind in kinds]
             keys[name] = [_key(record) for record in records]
