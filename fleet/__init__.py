@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from fleet.core.usage import Price as Price
     from fleet.core.usage import Usage as Usage
     from fleet.engine.approvals import Approval as Approval
+    from fleet.events.stream import Event as Event
     from fleet.models import Anthropic as Anthropic
     from fleet.models import Bedrock as Bedrock
     from fleet.models import Fallback as Fallback
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from fleet.models import Vertex as Vertex
     from fleet.stores.files import FileStore as FileStore
     from fleet.stores.redis.snapshots import JobStatus as JobStatus
+    from fleet.stores.redis.tenants import Tenant as Tenant
     from fleet.terminal import Terminal as Terminal
     from fleet.terminal import TerminalHuman as TerminalHuman
     from fleet.tools.function import tool as tool
@@ -103,6 +105,8 @@ _MODULES = {
     "tools.parallel": "parallelize",
     "engine.approvals": "Approval",
     "tools.spawn": "subagent_tools",
+    "events.stream": "Event",
+    "stores.redis.tenants": "Tenant",
     "stores.files": "FileStore",
     "terminal": "Terminal TerminalHuman",
 }

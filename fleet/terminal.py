@@ -29,7 +29,6 @@ class Terminal(Reporter):
 
     def __init__(self, file: TextIO | None = None) -> None:
         self._file = file
-        self._streamed: dict[str, list[str]] = {}
         self._line_is_open = False
         self._latest: tuple[str, ...] = ()  # the run of the latest line, and those above it
 
@@ -48,16 +47,13 @@ class Terminal(Reporter):
         return not _label(state) and self.file.isatty()
 
     def on_text(self, state: State, chunk: str) -> None:
-        self._streamed.setdefault(state.id, []).append(chunk)
         self._write(plain(chunk))
 
+    def on_text_reset(self, state: State) -> None:
+        self._line(state, "(that reply broke off, and starts again)")
+
     def on_think_end(self, state: State, reply: Reply) -> None:
-        streamed = "".join(self._streamed.pop(state.id, ()))
-        if _label(state) or streamed == reply.text:
-            return
-        if reply.text.startswith(streamed):
-            self._write(plain(reply.text.removeprefix(streamed)), new_line=not streamed)
-        else:  # a request was tried again, or the watching began in mid-reply
+        if not (_label(state) or self.wants_text(state)):
             self._write(plain(reply.text), new_line=True)
 
     def on_tool_start(self, state: State, call: ToolCall) -> None:
@@ -74,7 +70,6 @@ class Terminal(Reporter):
         self._line(state, f"done {_size(result)}{which}" if outcome == "done" else f"{outcome}{which}: {result}", True)
 
     def on_run_end(self, state: State, error: BaseException | None) -> None:
-        self._streamed.pop(state.id, None)
         turns = f"{state.turn} turn{'s' * (state.turn != 1)}"
         self._line(state, f"{_label(state)} {'' if error else 'done: '}{state.stopped} ({turns})")
 

@@ -25,6 +25,7 @@ def approvals_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tool", metavar="NAME", help="only calls to this tool; * stands for any text")
     add("--reason", default="", metavar="TEXT", help="with deny, what the model is told")
     add("--stop", action="store_true", help="with deny, also end the run that asked")
+    add("--by", default="", metavar="NAME", help="who decides, for the record")
     add("--json", action="store_true", help="print the calls that wait, or that were decided, as a JSON list")
     cluster_arguments(parser)
 
@@ -44,7 +45,10 @@ def approvals(args: argparse.Namespace) -> int:
             return 0
         chosen = args.ids or _waiting(cluster, args)
         approving = args.action == "approve"
-        decided = cluster.approve(*chosen) if approving else cluster.deny(*chosen, reason=args.reason, stop=args.stop)
+        if approving:
+            decided = cluster.approve(*chosen, by=args.by)
+        else:
+            decided = cluster.deny(*chosen, reason=args.reason, stop=args.stop, by=args.by)
         if args.json:
             _show_json(decided)
         else:

@@ -18,6 +18,8 @@ ToolOutcome = Literal["done", "error", "denied", "interrupted", "unknown"]
 
 ASKED, DECIDED, BACKGROUND = "asked:", "decided:", "background:"
 """Keys of notes, each followed by an id: an approval's for the first two, and a subagent's for the last."""
+EDITED = "edited:"
+"""The key, before a call's id, of the note that holds the arguments which a person gave it in place of the model's."""
 SILENT = "silent"
 """The note of a run that, with its subtree, is hidden from whoever watches the job."""
 
@@ -52,6 +54,16 @@ class StopCause(StrEnum):
     ERROR = "error"
     FATAL = "fatal"  # an error that ends the runs above it too
     CANCEL = "cancel"
+
+
+class Decision(NamedTuple):
+    """The value of a DECIDED note."""
+
+    allowed: bool
+    reason: str
+    stop: bool  # the run ends with it
+    by: str = ""
+    args: Json | None = None  # in place of the call's own
 
 
 class Ending(NamedTuple):

@@ -10,6 +10,7 @@ from fleet.core.usage import dollars
 
 class PauseCause(StrEnum):
     BUDGET = "budget"
+    TENANT = "tenant"  # its tenant's budget; it goes on by itself when that has room
     TROUBLE = "trouble"  # a bad key, say, or a provider that never answered
     PERSON = "person"
     INTERRUPT = "interrupt"  # Ctrl+C

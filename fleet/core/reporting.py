@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 from fleet.core.history import ASKED, Entry, Note, Reply, Stop, ToolOutcome, ToolResult
@@ -30,6 +31,9 @@ class Reporter:
     def on_text(self, state: State, chunk: str) -> None:
         """A piece of the model's text. Replies are streamed only for a reporter that overrides this."""
 
+    def on_text_reset(self, state: State) -> None:
+        """A reply broke off and its next attempt says something else. Drop its text so far: all of it comes again."""
+
     def on_think_end(self, state: State, reply: Reply) -> None:
         pass
 
@@ -53,6 +57,12 @@ class Human(ABC):
     @abstractmethod
     def ask(self, state: State, prompt: str, returns: Any = str) -> Any:
         """Put the question to a person. It may block, or be async. For an approval, return True or "yes"."""
+
+
+def narrate_text(reporter: Reporter, state: State, changes: Iterable[str | None]) -> None:
+    """`changes` come from a ShownText."""
+    for text in changes if reporter.wants_text(state) else ():
+        reporter.on_text_reset(state) if text is None else reporter.on_text(state, text)
 
 
 def narrate(reporter: Reporter, state: State, entry: Entry) -> None:

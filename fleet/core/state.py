@@ -22,6 +22,7 @@ from fleet.core.endings import Stopped, stopped_by
 from fleet.core.errors import NotFound
 from fleet.core.history import (
     BACKGROUND,
+    EDITED,
     Compaction,
     Delegation,
     Entry,
@@ -253,6 +254,8 @@ class State:
             self.started.update(entry.call_ids)
         elif isinstance(entry, Note):
             self.notes[entry.key] = entry.value
+            if entry.key.startswith(EDITED) and (call := self.calls.get(entry.key.removeprefix(EDITED))):
+                self.calls[call.id] = ToolCall(call.name, entry.value, call.id)
             if entry.key == UNSIGNED:
                 self.transcript = [without_thinking(message) for message in self.transcript]
 

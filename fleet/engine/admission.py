@@ -7,7 +7,7 @@ import contextlib
 from typing import NamedTuple
 
 from fleet.core.history import StopCause
-from fleet.engine import placement
+from fleet.engine import inbox, placement
 from fleet.engine.run import Run
 from fleet.limits.governor import Governor, Ticket
 from fleet.limits.lines import JOB
@@ -41,6 +41,9 @@ async def admit(run: Run, governor: Governor, demand: Demand, wanted: Reserve) -
             if not ticket and (ticket := await _wait_for_quota(run, governor, demand)):
                 await run.save()  # while it counts as throttled, its job is sent less work
             run.check()
+            if run.last_commit.unread:
+                run.settle()
+                raise inbox.MessageWaiting
         except BaseException:
             governor.refund(ticket)
             raise
@@ -70,7 +73,7 @@ async def _wait_for_quota(run: Run, governor: Governor, demand: Demand) -> Ticke
     ticket = None
     try:
         async with placement.between_steps(run):
-            ticket = await governor.ticket(run.job.id, run.job.priority, *demand)
+            ticket = await governor.ticket(run.job.id, run.job.priority, *demand, tenant=run.job.tenant)
     except BaseException:
         governor.refund(ticket)  # it was stopped while it waited for a slot again
         raise

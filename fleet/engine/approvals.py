@@ -9,17 +9,17 @@ import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fleet.core import codec
 from fleet.core.callbacks import call_back
 from fleet.core.errors import NoHumanError, NotFound
-from fleet.core.history import ASKED, DECIDED, Note, now
+from fleet.core.history import ASKED, DECIDED, EDITED, Decision, Note, now
 from fleet.core.messages import Json, Setup, ToolCall
 from fleet.core.permissions import Allowed, DecideByHuman, Denied, decide
 from fleet.core.records import digest
 from fleet.core.reporting import Human
-from fleet.core.results import as_text
+from fleet.core.results import as_plain, as_text
+from fleet.core.slips import decoded
 from fleet.core.tools import ProviderTool, Tool
 from fleet.engine.children import Parent
 from fleet.engine.run import Run
@@ -41,12 +41,6 @@ class Approval:
     tool: str
     args: Json
     asked_at: float
-
-
-class Decision(NamedTuple):
-    allowed: bool
-    reason: str
-    stop: bool  # the run ends with it
 
 
 async def prepare(run: Run, setup: Setup) -> Setup:
@@ -75,7 +69,7 @@ async def _decide(run: Run, tool: Tool, call: ToolCall) -> Denied | list[Human |
 
 
 async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | None:
-    """None means that a person has been asked and has not answered yet."""
+    """None means that a person has been asked and has not answered yet. The person may change the State's call."""
     state = run.state
     humans = await _decide(run, tool, call)
     if isinstance(humans, Denied):
@@ -83,6 +77,8 @@ async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | Non
     if None in humans and not run.host.cluster:
         return Denied(f"{call.name} needs approval, and there is nobody to ask")
     for number, human in enumerate(humans):
+        if human is None and EDITED + call.id in state.notes:  # an operator chose these very arguments
+            continue
         id = digest(state.id, state.record.created, state.turn, call.id, call.name, call.args, size=8)
         id += f":{number}" if human else ""
         if DECIDED + id not in state.notes:
@@ -90,9 +86,12 @@ async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | Non
                 _ask_operator(run, call, id)
                 return None
             await _ask_human(run, call, id, human)
-        allowed, reason, stop = state.notes[DECIDED + id]
-        if not allowed:
-            return Denied(reason, stop)
+        decision = Decision(*state.notes[DECIDED + id])
+        if not decision.allowed:
+            return Denied(decision.reason, decision.stop)
+        if decision.args is not None:
+            run.note(EDITED + call.id, decoded(decision.args, tool.schema, tool.schema))
+            return await permit(run, tool, state.calls[call.id])
     return Allowed()
 
 
@@ -111,7 +110,13 @@ async def _ask_human(run: Run, call: ToolCall, id: str, human: Human) -> None:
         with Parent(run):
             answer = await call_back(human.ask, run.state, question, bool)
     yes = answer is True or (isinstance(answer, str) and answer.strip().lower() in ("y", "yes"))
-    run.note(DECIDED + id, Decision(yes, "the person said no", False))
+    run.note(DECIDED + id, _stored(Decision(yes, "", False)))
+
+
+def _stored(decision: Decision) -> tuple[object, ...]:
+    """Fleet 0.1.0 reads only the first three fields."""
+    decision = decision._replace(reason=decision.reason or "the person said no")
+    return decision if decision.by or decision.args is not None else decision[:3]
 
 
 def withdraw(run: Run) -> None:
@@ -127,23 +132,47 @@ async def pending(store: RunStore, job_id: str | None = None) -> list[Approval]:
     return sorted((each for each in found if job_id in (None, each.job_id)), key=lambda each: each.asked_at)
 
 
-async def answer(store: RunStore, approval: Approval, allowed: bool, reason: str = "", stop: bool = False) -> bool:
+async def answer(store: RunStore, approval: Approval, decision: Decision) -> bool:
     """False if someone else answered first."""
-    note = Note(DECIDED + approval.id, Decision(allowed, reason or "the person said no", stop), now())
+    note = Note(DECIDED + approval.id, _stored(decision), now())
     return await store.append(approval.run_id, note.key, note, [(TABLE, approval.id, None)])
 
 
-async def answer_all(
-    store: RunStore, which: Sequence[Approval | str], allowed: bool, reason: str = "", stop: bool = False
-) -> list[Approval]:
+async def answer_all(store: RunStore, which: Sequence[Approval | str], decision: Decision) -> list[Approval]:
     """Those that this decided. An id that is not waiting is a mistake, and then nothing is decided."""
+    if not isinstance(decision.by, str) or len(decision.by) > 200:
+        raise ValueError(f"by names who decided, in up to 200 characters, not {decision.by!r:.50}.")
+    if decision.args is not None and len(which) != 1:
+        raise ValueError("New arguments are for one call. Approve it by itself.")
     waiting = {approval.id: approval for approval in await pending(store)}
     if wrong := [each for each in which if not isinstance(each, Approval) and str(each) not in waiting]:
         raise NotFound(f"No call waits for the approval {wrong[0]!r}. `fleet approvals` lists those that do.")
     for each in which:
-        if allowed and isinstance(each, Approval) and each != waiting.get(each.id, each):
-            raise ValueError(f"The approval {each.id} was changed, but it covers only the call that was asked for.")
+        if decision.allowed and isinstance(each, Approval) and each != waiting.get(each.id, each):
+            raise ValueError(
+                f"The approval {each.id} was changed. To change its call, pass the new arguments as args=."
+            )
     ids = dict.fromkeys(each.id if isinstance(each, Approval) else each for each in which)
     chosen = [waiting[id] for id in ids if id in waiting]
-    first = await asyncio.gather(*(answer(store, approval, allowed, reason, stop) for approval in chosen))
+    if chosen and decision.args is not None:
+        decision = decision._replace(args=await _checked_arguments(store, chosen[0], decision.args))
+    first = await asyncio.gather(*(answer(store, approval, decision) for approval in chosen))
     return list(itertools.compress(chosen, first))
+
+
+async def _checked_arguments(store: RunStore, approval: Approval, given: object) -> Json:
+    """By the schema that the model was shown, since this process may not have the tool. That checks them again."""
+    import jsonschema
+    import referencing
+
+    if not isinstance(given, dict):
+        raise ValueError(f"args is a dict of all the arguments of {approval.tool}, not {type(given).__name__}.")
+    args: Json = as_plain(given)
+    setup = (await store.aload(approval.run_id)).setup
+    specs = [spec for spec in (setup.tools if setup else ()) if spec["name"] == approval.tool]
+    for schema in (spec["input_schema"] for spec in specs):
+        # An empty registry, or a reference in a tool's schema would be fetched.
+        validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(args)):
+            raise ValueError(f"These arguments do not fit {approval.tool}: at {error.json_path}, {error.message:.300}.")
+    return args

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fleet.core import media
-from fleet.core.history import ToolResult, now
+from fleet.core.history import EDITED, ToolResult, now
 from fleet.core.messages import ToolCall
 from fleet.core.read_result import read_result
-from fleet.core.results import READ_RESULT, clip, clip_items, head, share
+from fleet.core.results import READ_RESULT, as_text, clip, clip_items, head, share
 from fleet.core.text import whole_characters
 from fleet.core.tools import Result
 from fleet.engine.run import Run
@@ -41,5 +41,8 @@ def record_result(
         call_id = call.id if can_read_results(run) else None
         shown = clip_items(result.items, room, call_id) if result.items else clip(content, room, call_id)
         blocks = blocks and [{"type": "text", "text": shown}, *attached]
+    if EDITED + call.id in run.state.notes:  # the transcript still has the model's own arguments
+        notice = f"(A person changed the arguments to {as_text(call.args)}.)\n"
+        shown, blocks = notice + (shown or content), blocks and [{"type": "text", "text": notice}, *blocks]
     ended, ids = now(), tuple(child_ids)
     run.record(ToolResult(call.id, result.outcome, content, started or ended, ended, ids, shown, run.host.name, blocks))

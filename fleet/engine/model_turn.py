@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import itertools
 from collections.abc import AsyncIterator
 
@@ -21,6 +20,7 @@ from fleet.engine.context import can_read_results
 from fleet.engine.definition import Definition
 from fleet.engine.exits import Suspended
 from fleet.engine.run import Phase, Run
+from fleet.engine.text_stream import TextStream
 from fleet.limits import last_turns, warming
 from fleet.limits.bounds import LEAST_OUTPUT_TOKENS, Bound, PromptSize, prompt_size, reply_of
 from fleet.limits.fallback import Route, Routes
@@ -95,19 +95,21 @@ async def _ask(run: Run, request: Request, size: PromptSize, asked: int) -> Repl
     """The only place where a failed request is tried again."""
     routes = await Routes.of(run.agent.model, run.host.tables)
     attempts = Attempts(is_item=run.job.batch and not run.state.record.lineage)
+    text = TextStream(run)
     for retries in itertools.count():
         route = routes.pick()
         try:
-            reply = await _attempt(run, route, request, size, retries)
+            reply = await _attempt(run, route, request, size, retries, text)
             break
         except ModelError as error:
             if not routes.move_on(route, error):
                 await _recover(run, error, routes, attempts, (now() - asked) / 1e6)
     reply.waited, reply.retries = reply.started - asked, retries
+    text.complete(reply)
     return reply
 
 
-async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, retries: int) -> Reply:
+async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, retries: int, text: TextStream) -> Reply:
     """The caller must record the reply before the run is next saved, since that save frees the money held for it."""
     state, most, (model, governor) = run.state, request.max_tokens, route
     bound = Bound(request, model, size=size)
@@ -117,13 +119,7 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
     )
 
     request.max_tokens = allowed = bound.tokens_within(granted, wanted, most)
-    # Streaming costs many times more than a plain request.
-    streamed = (
-        most
-        and request.state is state
-        and (run.last_commit.watched or (run.scope.reporter and run.scope.reporter.wants_text(state)))
-    )
-    request.on_text = functools.partial(_pass_on, run) if streamed else None
+    request.on_text = text.begin() if most and request.state is state else None
     started, run.phase = now(), Phase.CALLING
     try:
         completion = await model.complete(request)
@@ -134,6 +130,7 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
         raise
     finally:
         request.max_tokens = most
+        text.end()
 
     run.settle()
     reply = reply_of(model, completion, started, run.host.name, shrunk=allowed < most)
@@ -141,12 +138,6 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
         ticket, completion.headers, model.quota_tokens(reply.tally), reply.tally.output_tokens, not retries
     )
     return reply
-
-
-def _pass_on(run: Run, text: str) -> None:
-    run.report(lambda reporter: reporter.on_text(run.state, text) if reporter.wants_text(run.state) else None)
-    if run.last_commit.watched:
-        run.host.store.stream(run.job.id, run.state.id, text, run.state.turn)
 
 
 async def _recover(run: Run, error: ModelError, routes: Routes, attempts: Attempts, waited: float) -> None:
@@ -184,7 +175,7 @@ async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterato
                 route = Route(model, await governor_for(model, run.host.tables))
                 request.max_tokens = 0
                 with contextlib.suppress(ModelError):  # the real request meets the same trouble, and deals with it
-                    reply = await _attempt(run, route, request, prompt_size(request), 0)
+                    reply = await _attempt(run, route, request, prompt_size(request), 0, TextStream(run))
                     run.record(Charge(reply.source, reply.tally, now()))
                 request.max_tokens = most
     yield

@@ -324,7 +324,8 @@ class Run:
         """Wait without a slot, so that whatever is waited for can have it."""
         self._idlers += 1
         try:
-            if self.seat.give_up():
+            self._step.idle = bool(self.job.tenant) and self.phase is not Phase.WAITING
+            if self.seat.give_up() or self._step.idle:
                 await self.save()
             yield
         finally:

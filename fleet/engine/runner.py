@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import dataclasses
 import os
@@ -16,7 +17,7 @@ from fleet.core.errors import FleetError
 from fleet.core.history import SILENT, Ending, StopCause
 from fleet.core.limits import DEFAULT_TURNS, Limits, cap, tightest
 from fleet.core.state import ENDING, UNSIGNED
-from fleet.engine import approvals, finalize, placement
+from fleet.engine import approvals, finalize, inbox, placement
 from fleet.engine.addresses import AgentScope, UnknownAgent, resolve
 from fleet.engine.answers import conclude
 from fleet.engine.caller import current_caller
@@ -106,12 +107,15 @@ class Runner(Host):
                 await use_tools(run)
             elif ENDING in state.notes:
                 return Ending(*state.notes[ENDING])
+            elif run.last_commit.unread:
+                await inbox.read(run)
             elif state.reply and (ending := await conclude(run, state.reply)):
                 return ending
             elif state.turn - state.turns_before >= most_turns:
                 raise run.cut_off(StopCause.TURNS)
             else:
-                await take_turn(run)
+                with contextlib.suppress(inbox.MessageWaiting):
+                    await take_turn(run)
 
     def _find_agent(self, run: Run, inherits: bool, agent: Definition | None) -> None:
         """A run that `inherits` was given the scope above it. Any other walks its whole address."""

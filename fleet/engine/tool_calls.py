@@ -61,7 +61,7 @@ async def _sort_out(run: Run) -> tuple[list[tuple[Tool, ToolCall]], bool]:
         if run.scope.ruled and (verdict := await approvals.permit(run, tool, call)) is None:
             unanswered = True
         elif not (run.scope.ruled and isinstance(verdict, Denied)):
-            allowed.append((tool, call))
+            allowed.append((tool, state.calls[call.id]))
         else:
             record_result(run, call, Result(f"Denied: {verdict.reason}", "denied"))
             if verdict.stop:

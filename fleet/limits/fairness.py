@@ -1,12 +1,13 @@
 """Whose call goes next when a quota is short, across all workers. No I/O.
 
-Each job has a tag: the seconds of quota that it has used while others waited. The highest priority goes first, and
-within it the lowest tag. Workers cannot see each other's queues, so each leaves a claim with the rank of its best
-waiting job. A job that outranks every claim may book further ahead than the rest, which puts it first in line. A dead
-worker's claim therefore wastes no quota.
+Each job has a tag, which the jobs of one tenant share: the seconds of quota that it has used while others waited.
+The highest priority goes first, and within it the lowest tag. Workers cannot see each other's queues, so each leaves a
+claim with the rank of its best waiting job. A job that outranks every claim may book further ahead than the rest, which
+puts it first in line. A dead worker's claim therefore wastes no quota.
 """
 
 import heapq
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
@@ -21,6 +22,7 @@ JOBS_REMEMBERED = 64  # keeps the shared state small; beyond it, each worker's o
 
 class Call(Protocol):
     job_id: str
+    tenant: str
     priority: int
     input_tokens: int
     max_output_tokens: int
@@ -32,6 +34,27 @@ C = TypeVar("C", bound=Call)
 class Grant(NamedTuple):
     start: float
     charged: Amounts
+
+
+def _owner(call: Call) -> str:
+    return f"/{call.tenant}" if call.tenant else call.job_id
+
+
+def _by_tenant(queues: list[Iterator[C]]) -> list[Iterator[C]]:
+    """Merge the queues of a tenant's jobs of one priority, which take turns within it."""
+
+    def in_turn(waiting: deque[tuple[C, Iterator[C]]]) -> Iterator[C]:
+        while waiting:
+            call, rest = waiting.popleft()
+            yield call
+            if following := next(rest, None):
+                waiting.append((following, rest))
+
+    groups: dict[tuple[str, int], deque[tuple[C, Iterator[C]]]] = {}
+    for queue in queues:
+        if call := next(queue, None):
+            groups.setdefault((_owner(call), call.priority), deque()).append((call, queue))
+    return [in_turn(group) for group in groups.values()]
 
 
 @dataclass(slots=True)
@@ -49,6 +72,7 @@ class Turns:
         """Book start times for as many of one worker's calls as fit. There is one queue for each job."""
         self.claims.pop(worker, None)
         rival = min((claim[:2] for claim in self.claims.values()), default=None)
+        queues = _by_tenant(queues)
         heap = [(self._rank(call), place, call) for place, queue in enumerate(queues) if (call := next(queue, None))]
         heapq.heapify(heap)
         granted: dict[C, Grant] = {}
@@ -62,8 +86,8 @@ class Turns:
             need = quota.estimate(call.input_tokens, call.max_output_tokens)
             granted[call] = Grant(max(quota.free_at(paces, need), now), need)
             quota.charge(paces, need, granted[call].start)
-            self.tags.pop(call.job_id, None)
-            self.tags[call.job_id] = rank[1] + max((need[p.dimension] / p.rate for p in paces), default=0)
+            self.tags.pop(_owner(call), None)
+            self.tags[_owner(call)] = rank[1] + max((need[p.dimension] / p.rate for p in paces), default=0)
             if following := next(queues[place], None):
                 heapq.heapreplace(heap, (self._rank(following), place, following))
             else:
@@ -72,7 +96,7 @@ class Turns:
         return granted
 
     def _rank(self, call: Call) -> tuple[int, float]:
-        return -call.priority, self.tags.get(call.job_id, self.floor)
+        return -call.priority, self.tags.get(_owner(call), self.floor)
 
     def _raise_floor(self) -> None:
         if not self.claims:

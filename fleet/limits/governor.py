@@ -67,6 +67,7 @@ class Ticket:
     input_tokens: int
     max_output_tokens: int
     charged: Amounts
+    tenant: str = ""
 
 
 class Governor:
@@ -107,13 +108,19 @@ class Governor:
             await self._synced.wait()
 
     async def ticket(
-        self, job_id: str, priority: int, input_tokens: int, max_output_tokens: int, first: bool = False
+        self,
+        job_id: str,
+        priority: int,
+        input_tokens: int,
+        max_output_tokens: int,
+        first: bool = False,
+        tenant: str = "",
     ) -> Ticket | None:
         """Wait for a call's turn, or for None if its job is dismissed.
 
         `first` puts it before its job's other calls, as for a run whose prompt is still in the provider's cache.
         """
-        ticket = Ticket(job_id, priority, input_tokens, max_output_tokens, {})
+        ticket = Ticket(job_id, priority, input_tokens, max_output_tokens, {}, tenant)
         try:
             while await self._wait_for_start(ticket, first):
                 if _now() >= self._cool_until:

@@ -1,8 +1,10 @@
-"""The outbox: telling channels and hooks how background subagents ended, at least once each.
+"""The outbox: telling channels and hooks how background subagents and jobs ended, at least once each.
 
 A run's last commit also writes two rows for each recipient: the payload, and its delivery in the table of the worker's
 queue. Any worker of that queue takes a delivery that is due by moving its time ahead, and keeps moving it while it
 sends. So if that worker dies the delivery falls due again, and nothing has to notice the death.
+
+The store itself writes the rows for a job, since no worker may see it end. Their table is one that Fleet 0.1.0 ignores.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ import contextlib
 import dataclasses
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from fleet.core import codec
@@ -40,7 +42,7 @@ class _Delivery(NamedTuple):
     """Small, since every look at the outbox reads them all. Times are the store's."""
 
     recipient: str
-    patience: float
+    patience: float = GIVE_UP_SECONDS
     due: float = 0
     attempts: int = 0
     first_tried: float = 0
@@ -51,16 +53,29 @@ def _table(queue: str) -> str:
     return f"outbox:{queue}"
 
 
+def _job_table(queue: str) -> str:
+    return f"job-outbox:{queue}"
+
+
 async def unsent(tables: Tables, queue: str) -> int:
-    return len(await tables.rows(_table(queue)))
+    return len(await tables.rows(_table(queue))) + len(await tables.rows(_job_table(queue)))
 
 
 class Outbox(Observer):
     """A worker gives its `queues`, and runs `serve`. In a process, it sends by itself while there is something to."""
 
-    def __init__(self, tables: Tables, tasks: Tasks, queues: Sequence[str] = (), lease: float = 8.0) -> None:
+    def __init__(
+        self,
+        tables: Tables,
+        tasks: Tasks,
+        queues: Sequence[str] = (),
+        lease: float = 8.0,
+        describe_ending: Callable[[str, bytes], Awaitable[Completed]] | None = None,
+    ) -> None:
         self._tables, self._tasks, self._lease = tables, tasks, lease
         self._queues, self._on_worker = list(queues) or [new_id()], bool(queues)
+        self._job_tables = [_job_table(queue) for queue in queues] if describe_ending else []
+        self._describe_ending = describe_ending
         self.closing = False  # nothing more is started
         self._sending: dict[str, set[str]] = {}  # keys, by recipient
         self._resting: dict[str, float] = {}  # until when a recipient has asked to be left alone
@@ -82,7 +97,7 @@ class Outbox(Observer):
             step.rows.append((table, id, codec.pack(_Delivery(recipient, patience))))
 
     def left(self, visit: Visit) -> None:
-        if visit.finished and visit.state.record.background:
+        if (visit.finished and visit.state.record.background) or (visit.job_ended and visit.job.notify):
             self._news.set()
             if not self._serving:
                 self._serving = True
@@ -97,7 +112,8 @@ class Outbox(Observer):
         while not self.closing:
             self._news.clear()
             try:
-                waits = [wait for queue in self._queues for wait in await self._start_what_is_due(_table(queue))]
+                tables = [*map(_table, self._queues), *self._job_tables]
+                waits = [wait for table in tables for wait in await self._start_what_is_due(table)]
             except Exception:
                 log.exception("The outbox could not be read. Trying again.")
                 waits = [1]
@@ -120,27 +136,28 @@ class Outbox(Observer):
             wait = max(delivery.due, self._resting.get(delivery.recipient, 0)) - now
             if wait <= 0 and len(sending) < _AT_ONCE and key not in sending:
                 self._sending.setdefault(delivery.recipient, set()).add(key)
-                self._tasks.spawn(self._deliver(table, key, delivery, now))
+                self._tasks.spawn(self._deliver(table, key, delivery, rows[key], now))
             waits.append(max(wait, 0.05) if wait > 0 else 1)
         return waits
 
-    async def _deliver(self, table: str, key: str, delivery: _Delivery, now: float) -> None:
+    async def _deliver(self, table: str, key: str, delivery: _Delivery, stored: bytes, now: float) -> None:
         try:
-            await self._attempt(table, key, delivery, now)
+            await self._attempt(table, key, delivery, stored, now)
         finally:
             self._sending[delivery.recipient].discard(key)
             if not self._sending[delivery.recipient]:
                 del self._sending[delivery.recipient]
             self._news.set()
 
-    async def _attempt(self, table: str, key: str, delivery: _Delivery, now: float) -> None:
+    async def _attempt(self, table: str, key: str, delivery: _Delivery, stored: bytes, now: float) -> None:
         tables = self._tables
 
         async def change(new: _Delivery | None) -> bool:
             """False if another worker has the delivery."""
-            nonlocal delivery, now
-            done, _, now = await tables.swap(table, key, codec.pack(delivery), codec.pack(new) if new else None)
+            nonlocal delivery, stored, now
+            done, _, now = await tables.swap(table, key, stored, codec.pack(new) if new else None)
             delivery = new or delivery
+            stored = codec.pack(delivery)
             return done
 
         taken = delivery._replace(due=now + self._lease, first_tried=delivery.first_tried or now)
@@ -148,7 +165,8 @@ class Outbox(Observer):
             return
         # The payload is removed first, so a delivery without one has been sent.
         if payload := (await tables.swap(_PAYLOADS, key, None, None)).value:
-            completed = Completed(*codec.unpack(payload))
+            describe_ending = self._describe_ending if table in self._job_tables else None
+            completed = await describe_ending(key, payload) if describe_ending else Completed(*codec.unpack(payload))
             sending = self._tasks.spawn(_send(delivery, completed, self._on_worker))
             while not (await asyncio.wait([sending], timeout=self._lease / 4))[0]:
                 await change(delivery._replace(due=now + self._lease * 1.25))

@@ -53,6 +53,14 @@ class Completed:
         return f"{heading}\nTask: {task}\n\n{as_text(self.output)}".strip()
 
 
+@dataclass(frozen=True)
+class JobEnded(Completed):
+    """How a job that was submitted with `notify=` ended. `task` is its latest message; a batch's `output` is counts."""
+
+    tenant: str | None
+    meta: Json
+
+
 class DeliveryError(FleetError):
     """A channel did not take a message. It is tried again, unless the error is `final`."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -86,6 +86,7 @@ class Step:
     excused: bool = False  # it waits in quarantine, so a crash does not count against it
     progress: bool = False  # it has completed a turn, which clears that count
     traced: bool = False  # its spans count as unexported until the worker says that they were sent
+    idle: bool = False  # it waits in memory for something that may need its place among its tenant's runs
 
 
 class CommitResult(NamedTuple):
@@ -100,6 +101,7 @@ class CommitResult(NamedTuple):
     job_ended: bool = False
     small: bool = False  # its job may use the slots that workers keep back
     shed: bool = False  # its worker holds too much, so it gets no money and goes back to the queue
+    unread: bool = False  # messages wait in its inbox
 
 
 class Claim(NamedTuple):
@@ -179,5 +181,8 @@ class RunStore(Tables, StateSource, Protocol):
     async def append(self, run_id: str, key: str, entry: Entry, rows: Sequence[Row] = ()) -> bool:
         """Add an entry from outside a run's lease and wake the run. False if it has had one by this key."""
 
-    def stream(self, job_id: str, run_id: str, text: str, turn: int = 0) -> None:
-        """Pass a piece of a reply to whoever watches the job. It is not stored."""
+    def stream(self, lease: Lease, offset: int, text: str, on_sent: Callable[[int], None]) -> None:
+        """Pass a piece of a reply to whoever watches the job. It is not stored.
+
+        `on_sent` gets a number that changes when a watcher has come, who needs the text from its start.
+        """

@@ -269,5 +269,5 @@ class MemoryStore(MemoryTables):
         self._put(rows)
         return True
 
-    def stream(self, job_id: str, run_id: str, text: str, turn: int = 0) -> None:
+    def stream(self, lease: Lease, offset: int, text: str, on_sent: Callable[[int], None]) -> None:
         pass  # reporters in this process are called directly

@@ -8,7 +8,7 @@ import io
 import pytest
 
 from fleet import Message, Reporter, State, Terminal, ToolCall, agent_factory, parallelize
-from fleet.cluster.client import watch
+from fleet.events.follower import Follower
 from fleet.testing import FakeModel
 from tests.behaviour.stage import actor, call, children, hold, lines, look, play, stamp
 from tests.support.waiting import wait_until
@@ -183,21 +183,22 @@ def test_a_late_watcher_is_told_of_a_failure_as_a_process_would_be(cluster, prom
     assert "ends badly" in late.events[-1]
 
 
-def test_a_watcher_can_leave_and_come_back_and_hears_text_only_while_it_is_there(cluster, tmp_path):
+def test_a_watcher_can_leave_and_come_back_and_misses_no_text(cluster, tmp_path):
     gate = tmp_path / "gate"
     job = cluster.submit(desk, play(call("hold", until=str(gate)), call("reader", prompt="more")))
     wait_until(lambda: cluster.load(job.id).turn)
     with pytest.raises(TimeoutError):
         job.result(0.1, reporter=(first := Listener()))
-    assert first.events == ["0 desk starts", "0 desk thinks", "0 desk calls hold"]
+    assert first.events == ["0 desk starts", "0 desk thinks", "0 desk says Working on step 1.", "0 desk calls hold"]
     cluster.job(job.id).result(60, reporter=(second := Opener(gate)))
     assert [event for event in second.events if "says" in event] == [
+        "0 desk says Working on step 1.",
         "0 desk says Working on step 2.",
         "1 reader says heard more",
         "0 desk says heard more",
     ]
     job.result(60, reporter=(late := Listener()))
-    assert late.events == [event for event in second.events if "says" not in event]
+    assert late.events == second.events
 
 
 streaming = actor("streaming", model=FakeModel(lambda request: f"streamed: {request.on_text is not None}"))
@@ -218,14 +219,14 @@ def test_every_item_of_a_batch_is_reported(cluster):
 
 
 def test_text_that_is_overtaken_by_its_stored_reply_is_still_heard(cluster, tmp_path, monkeypatch):
-    hear, gate = watch._Watch.hear, tmp_path / "gate"
+    hear, gate = Follower._hear, tmp_path / "gate"
     delayed = collections.deque()
 
     def hear_late(self, signal):
         delayed.append(signal)
         asyncio.get_running_loop().call_later(0.2, lambda: hear(self, delayed.popleft()))
 
-    monkeypatch.setattr(watch._Watch, "hear", hear_late)
+    monkeypatch.setattr(Follower, "_hear", hear_late)
     cluster.submit(desk, play(call("hold", until=str(gate)))).result(60, reporter=(listener := Opener(gate)))
     assert "0 desk says released" in listener.events
 

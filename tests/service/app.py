@@ -141,3 +141,8 @@ async def from_code() -> str:
 _counting = FakeModel(_count, price=Price(input=0, output=1000))
 counted = actor("counted", model=_counting, max_tokens=100)
 manager = actor("manager", counted, from_code, model=_counting, max_tokens=100)
+
+
+@agent_factory
+def unbuildable():
+    raise RuntimeError("no such plan")

@@ -8,16 +8,21 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Unpack, get_args
 
 from fleet.core.errors import FleetError
+from fleet.core.history import Decision
+from fleet.core.messages import Json
 from fleet.core.state import State
 from fleet.event_loop import anywhere, blocking
 from fleet.stores.base import CancelRequest, Child
 from fleet.stores.history.filters import Filters, JobFilter
 from fleet.stores.history.stats import By, Stat
+from fleet.stores.redis import tenants as stored_tenants
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.snapshots import Node, Progress
 from fleet.stores.redis.stats import gather
 from fleet.stores.redis.store import RedisStore
+from fleet.stores.redis.tenants import Tenant
 from fleet.stores.redis.workers import WorkerInfo
+from fleet.tenants.settings import get_tenant, set_tenant
 
 if TYPE_CHECKING:
     from fleet.engine.approvals import Approval
@@ -95,19 +100,47 @@ class Client:
         return await approvals.pending(self.store, job_id)
 
     @anywhere
-    async def aapprove(self, *which: Approval | str) -> list[Approval]:
-        """Let these calls run. Gives those that nobody had decided before."""
+    async def aapprove(self, *which: Approval | str, args: Json | None = None, by: str = "") -> list[Approval]:
+        """Let these calls run. Gives those that nobody had decided before.
+
+        `args` replaces all the arguments of one call, which the rules then judge again. `by` is kept on record.
+        """
         from fleet.engine import approvals
 
-        return await approvals.answer_all(self.store, which, True)
+        return await approvals.answer_all(self.store, which, Decision(True, "", False, by, args))
 
     @anywhere
-    async def adeny(self, *which: Approval | str, reason: str = "", stop: bool = False) -> list[Approval]:
+    async def adeny(self, *which: Approval | str, reason: str = "", stop: bool = False, by: str = "") -> list[Approval]:
         """Refuse these calls, and tell their models the reason. With `stop`, their runs end there."""
         from fleet.engine import approvals
 
-        return await approvals.answer_all(self.store, which, False, reason, stop)
+        return await approvals.answer_all(self.store, which, Decision(False, reason, stop, by))
 
+    @anywhere
+    async def aset_tenant(
+        self,
+        name: str,
+        *,
+        budget: float | None = None,
+        period: str | float | None = None,
+        concurrency: int | None = None,
+    ) -> Tenant:
+        """Replace all of a tenant's limits; None is no limit. Jobs that its budget has paused go on if they now can."""
+        return await set_tenant(self.store.link, name, budget, period, concurrency)
+
+    @anywhere
+    async def atenant(self, name: str) -> Tenant:
+        """Its limits, and what it has spent in this period."""
+        return await get_tenant(self.store.link, name)
+
+    @anywhere
+    async def atenants(self) -> list[Tenant]:
+        """Every tenant that has limits or has had a job, by name."""
+        return await stored_tenants.load(self.store.link)
+
+    set_tenant = blocking(aset_tenant)
+    tenant = blocking(atenant)
+    tenants = blocking(atenants)
     approvals = blocking(aapprovals)
     approve = blocking(aapprove)
     deny = blocking(adeny)

@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from fleet.cluster.batches import arrow
 from fleet.cluster.batches.unordered import Unread
 from fleet.cluster.client.base import Client
 from fleet.cluster.client.waiting import until
+from fleet.conversations.sending import send
 from fleet.core import codec
 from fleet.core.endings import shortfall
 from fleet.core.errors import FleetError, NotFound
@@ -22,10 +23,14 @@ from fleet.core.history import RunStatus
 from fleet.core.limits import cap
 from fleet.core.messages import Json, Message
 from fleet.core.pauses import PauseCause
+from fleet.core.prompts import Prompt
 from fleet.core.reporting import Reporter
 from fleet.core.run_errors import JobPaused, RunCancelled, error_of
 from fleet.core.state import State
-from fleet.event_loop import anywhere, blocking, on_loop, wait_for
+from fleet.event_loop import anywhere, blocking, on_loop, shared_loop, wait_for
+from fleet.events.cursors import Cursor
+from fleet.events.reporters import watching
+from fleet.events.stream import Event, events
 from fleet.stores.files import FileStore
 from fleet.stores.redis.reader import StoredRun
 from fleet.stores.redis.snapshots import Damaged, JobStatus, Progress
@@ -103,6 +108,8 @@ class Job:
             if not (progress.items_finished or settled):
                 return None
             state = self._typed(await self._store.aload(self.id))
+            if not (state.status.finished or settled):  # a message has just continued it
+                return None
             if error := error_of(state):
                 raise error
             if state.status.finished:
@@ -174,6 +181,27 @@ class Job:
         return found
 
     items = blocking(aitems)
+
+    @anywhere
+    async def asend(self, message: Prompt, *, key: str | None = None) -> bool:
+        """Give the root a message, which it reads at its next turn. A job that has finished goes on with it.
+
+        False means that the job has had a message with this `key`, so that nothing was sent.
+        """
+        from fleet.cluster.intake import root_of
+
+        spec = (await self.aprogress()).spec
+        return await send(self._store, spec, root_of(spec, []), message, key)
+
+    def aevents(self, after: str | None = None) -> AsyncGenerator[Event]:
+        """What has happened in the job, from its start or after an event's cursor, and then as it happens."""
+        return events(self._store, self.id, Cursor.parse(after, self.id))
+
+    def events(self, after: str | None = None, timeout: float | None = None) -> Iterator[Event]:
+        """They wait through a pause, and end when the job has. `timeout` is for the whole iteration."""
+        return _blocking(self.aevents(after), timeout, f"Job {self.id} has not ended in time. It goes on.")
+
+    send = blocking(asend)
     approvals = blocking(aapprovals)
     archive = blocking(aarchive)
     load = blocking(aload)
@@ -293,8 +321,6 @@ class Job:
     def _watched(self, reporter: Reporter | None) -> contextlib.AbstractAsyncContextManager[None]:
         if (reporter := reporter or self._reporter) is None:
             return contextlib.nullcontext()
-        from fleet.cluster.client.watch import watching
-
         return watching(self._store, self.id, reporter)
 
     def _typed(self, state: State) -> State:
@@ -303,6 +329,24 @@ class Job:
         return state
 
     def _paused(self, progress: Progress, state: State | None = None) -> JobPaused:
+        if progress.pause and progress.pause.cause == PauseCause.TENANT:
+            raising = f"cluster.set_tenant({progress.spec.tenant!r}, budget=DOLLARS, ...)"
+            return JobPaused(f"{progress.message} It goes on with the next period, or with {raising}.", state)
         keyword, option = ("budget=DOLLARS", " --budget DOLLARS") if progress.at_budget else ("", "")
         fix = f"Go on with job.resume({keyword}), or `fleet resume {self.id}{option}`."
         return JobPaused(f"{progress.message} {fix}", state)
+
+
+def _blocking(source: AsyncGenerator[Event], timeout: float | None, too_late: str) -> Iterator[Event]:
+    async def following() -> Event | None:
+        async with asyncio.timeout(None if deadline is None else deadline - time.monotonic()):
+            return await anext(source, None)
+
+    deadline = None if timeout is None else time.monotonic() + timeout
+    try:
+        while event := wait_for(following()):
+            yield event
+    except TimeoutError:
+        raise TimeoutError(too_late) from None
+    finally:  # not awaited, since the garbage collector may be what closes this, on any thread
+        asyncio.run_coroutine_threadsafe(source.aclose(), shared_loop())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import gc
 import importlib.metadata
 import logging
@@ -41,6 +42,7 @@ from fleet.engine.slots import Slots
 from fleet.event_loop import Tasks, on_loop, share_celery_app, wait_for
 from fleet.forks import handle_signal
 from fleet.models import Model
+from fleet.notifications.job_endings import describe_ending
 from fleet.notifications.outbox import Outbox
 from fleet.observers import Observer
 from fleet.provider_batches.collector import Collecting, collect
@@ -95,7 +97,9 @@ class Worker:
         self.heartbeat_store = store = RedisStore(Link(url, self.id), message_for, self.lease)
         store.link.on_master = leave_old_master
         self.spans = SpanQueue(spans, store, self.heartbeat_loop) if (spans := Spans.if_wanted()) else None
-        self.outbox = Outbox(self.store, tasks := Tasks(), self.queues, self.lease)
+        self.outbox = Outbox(
+            self.store, tasks := Tasks(), self.queues, self.lease, functools.partial(describe_ending, self.store)
+        )
         membership = Membership(
             app,
             self.name,

@@ -27,7 +27,9 @@ from fleet.stores.redis.url import RedisUrl
 
 log = logging.getLogger("fleet")
 
-_FILES = "keys tables space money queues tiers runs reading jobs economy recovery history main"
+_FILES = (
+    "keys tables events space money queues tiers runs reading jobs tenants conversations economy recovery history main"
+)
 _MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
 _MOST_IDS = 1000

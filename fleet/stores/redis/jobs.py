@@ -71,6 +71,8 @@ class Jobs:
         """Gives the spec of the job that has this id, if one has. `root` is from `RedisStore.new_run`."""
         cell = {name: getattr(job, name) for name in ("id", "batch", "priority", "window", "economy", "queue")}
         cell |= {"tiers": []} if job.then else {}
+        cell |= {name: value for name in ("tenant", "stream", "notify") if (value := getattr(job, name))}
+        cell |= {"home": job.home} if job.notify else {}
         first_setup = setup and (setup.digest, setup.packed)
         reply = await self._link.call("make_job", cell | limits_of(job), codec.pack_job(job), root, first_setup)
         return codec.unpack_job(reply[0]) if isinstance(reply, list) else Intake(reply)
@@ -176,15 +178,3 @@ class Jobs:
     ) -> contextlib.AbstractAsyncContextManager[None]:
         """Hear when the job's status changes or an item finishes."""
         return self._link.listening(f"job:{id}", listener)
-
-    def on_event(
-        self, id: str, listener: Callable[[bytes | None], None]
-    ) -> contextlib.AbstractAsyncContextManager[None]:
-        """While the job is watched, hear `[run id]` for each step, and `[run id, text, turn]` for streamed text."""
-        return self._link.listening(f"feed:{id}", listener)
-
-    async def watch(self, id: str, seconds: float) -> None:
-        await self._link.call("watch_job", id, int(seconds * 1000))
-
-    async def echo(self, id: str, event: bytes) -> None:
-        await self._link.call("signal", f"feed:{id}", event)

@@ -87,12 +87,12 @@ class RunReader:
     def load(self, id: str) -> State:
         return wait_for(self.aload(id), self.link.loop)
 
-    async def tail(self, id: str, chunks_read: int) -> tuple[list[Entry], int]:
-        """The entries after so many chunks, and how many chunks the run has now."""
-        if (chunks := await self.link.call("tail", id, chunks_read)) is False:
+    async def chunks(self, id: str, first: int) -> list[bytes]:
+        """A run's log from this element on. Its record is the first."""
+        if (chunks := await self.link.call("tail", id, first)) is False:
             (moved,) = await self.page([id])
-            chunks = moved.log[1 + chunks_read :] if moved else []
-        return _entries(chunks), chunks_read + len(chunks)
+            return moved.log[first:] if moved else []
+        return list(chunks)
 
     async def summaries(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         replies = await self.link.each("summaries", ids, watch)

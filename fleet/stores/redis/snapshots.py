@@ -88,6 +88,8 @@ class Progress:
     roots: int  # of the items that have started, and after them those of `then`
     report_id: str | None  # the last run of `then`, once it has been made
     pause: Pause | None
+    steps: int = 0  # the number of its latest step
+    has_unnumbered_steps: bool = False  # once it has ended: Fleet 0.1.0 stored some
 
     @property
     def at_budget(self) -> bool:
@@ -160,6 +162,8 @@ class Progress:
             archive=job.get("archive"),
             uncollected=bool(spec.meta.get("keep_until_collected")) and "collected" not in job,
             pause=pause,
+            steps=job.get("steps", 0),
+            has_unnumbered_steps=job.get("stops", 0) < job["runs"],
         )
 
 
@@ -178,6 +182,7 @@ class Node:
     ended: float | None
     group: str | None  # the chord that it is part of
     at_rest: bool  # it has finished, and no provider's batch has yet to bill it
+    marks: str = ""  # the numbers of its steps: see lua/events.lua
 
     @property
     def cost(self) -> float | None:
@@ -190,7 +195,7 @@ class Node:
         status, parent = RunStatus(run["status"]), run["lineage"][-1] if run["lineage"] else None
         facts = dict(run.get("spend", {})), _seconds(run.get("began")), _seconds(run.get("ended")), run.get("joins")
         at_rest = status.finished and "escrow" not in run
-        return cls(run["id"], run["name"], run["job"], parent, status, children, *facts, at_rest)
+        return cls(run["id"], run["name"], run["job"], parent, status, children, *facts, at_rest, run.get("marks", ""))
 
 
 def _pause(job: Json) -> Pause:

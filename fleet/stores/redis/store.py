@@ -34,7 +34,7 @@ from fleet.stores.redis.workers import Workers
 
 LEASE_SECONDS = 8.0
 _STEP_FIELDS = ("spend", "settle", "presume", "reserve", "rows", "cap", "max_runs", "queue")
-_STEP_FLAGS = ("throttled", "excused", "progress", "traced")
+_STEP_FLAGS = ("throttled", "excused", "progress", "traced", "idle")
 _DECLINED_LEASES = 37.5  # how long a run waits for a worker that can run it: five minutes by default
 
 
@@ -178,8 +178,9 @@ class RedisStore(RunReader):
             return reply
         return await history.ask(self.link, lambda sql: tables.append(sql, run_id, chunk, reply), False, writes=True)
 
-    def stream(self, job_id: str, run_id: str, text: str, turn: int = 0) -> None:
-        self.link.call("signal", f"feed:{job_id}", codec.pack([run_id, text, turn])).cancel()
+    def stream(self, lease: Lease, offset: int, text: str, on_sent: Callable[[int], None]) -> None:
+        sent = self.link.call("stream", *lease, offset, text)
+        sent.add_done_callback(lambda _: None if sent.cancelled() or sent.exception() else on_sent(sent.result()))
 
     async def swap(self, table: str, key: str, old: bytes | None, new: bytes | None) -> Swap:
         done, value, milliseconds = await self.link.call("swap", table, key, old, new)

@@ -160,6 +160,6 @@ function op.deliver(id, key, outcome)
   if outcome.spend then charge(run, job, outcome.spend) end
   local chunk = is_wanted(run, job) and outcome.chunk or outcome.charge
   if chunk then call('RPUSH', 'fleet:log:' .. id, chunk) end
-  if chunk and is_watched(job) then signal('feed:' .. job.id, cmsgpack.pack({ id })) end
+  if chunk and not job.ended then mark_step(run, job) end
   wake(run, job)
 end

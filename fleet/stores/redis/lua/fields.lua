@@ -22,7 +22,11 @@
 --   crashes: workers that died holding it; excused: the next crash does not count
 --   shed: it left a worker that was full; awaited: an ancestor waits for it in a worker's memory
 --   size: bytes of its own steps; promise: memory set aside for more; moved: only this cell and its Stop are left
+--   marks: see events.lua; placed: it has one of its tenant's places
+--   messages: sent to it; inbox: those unread; reopened_for: how many had been sent when it was last reopened
 -- job
+--   tenant, stream, notify, home: as in its spec; steps: numbered so far; stops: runs whose end has a number
+--   joined: how often a watcher has come
 --   batch, priority, window, economy: as in its spec; respecified: a root has replaced that; cap_chosen: by resume
 --   total, admitted, finished, failed: items; sealed: the last input is in; inputs: their count and digest
 --   runs, open, running, stalled, starved, background, deferred: runs; calls: those that hold money

@@ -28,6 +28,7 @@ function op.make_job(job, spec, root, setup)
   call('SET', job_key(job, 'spec'), spec)
   call('ZADD', 'fleet:jobs', now, job.id)
   call('SADD', 'fleet:open-jobs', job.id)
+  if job.tenant then tenants.count_job(job, 1) end
   save_job(job)
   if root then
     if setup then call('HSET', job_key(job, 'setups'), unpack(setup)) end
@@ -126,6 +127,7 @@ function op.resume(id, cap)
   job.paused_for, job.paused_at = now - job_clock(job), nil
   if job.status == 'paused' then job.status, job.cause, job.pause_kind, job.news = 'running', nil, nil, true end
   job.granted_at = now
+  if job.tenant then tenants.forget_pause(job) end
   save_job(job)
   requeue_all(job, 'starved')
 end
@@ -188,8 +190,6 @@ function op.mark_job(id, fields)
   for name, value in pairs(fields) do job[name] = value end
   save_job(job)
 end
-
-function op.watch_job(id, lasts) op.mark_job(id, { watched_until = now + lasts }) end
 
 function op.forget_job(id, moved)
   local job = get_job(id)

@@ -85,6 +85,7 @@ local function signal(topic, message) signals[#signals + 1] = { channel .. topic
 
 local FINISHED = { done = true, stopped = true, failed = true, timeout = true, cancelled = true }
 local op = {}
+local tenants, conversations = {}, {} -- filled in by their own files, which need what comes before them
 
 -- A reply stays in Redis's memory until it has crossed the network, so reading stops once this much has been read.
 local FULL_REPLY, reply_bytes = 2 ^ 21, 0

@@ -10,8 +10,10 @@ for _, job in pairs(touched_jobs) do
   try(pause_if_budget_exhausted, job)
   try(feed, job)
   if job.news then signal('job:' .. job.id, '') end
+  if job.news and is_watched(job) then signal('events:' .. job.id, '') end
   job.news = nil
 end
+tenants.feed()
 for key in pairs(changed) do call('SET', key, cmsgpack.pack(cells[key])) end
 for _, each in ipairs(signals) do redis.pcall('PUBLISH', each[1], each[2]) end
 return cmsgpack.pack(replies)

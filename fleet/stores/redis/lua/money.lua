@@ -1,14 +1,14 @@
--- Money. A run's accounts are its job, its ancestors and itself. The job, and runs with a cap, count what is held.
+-- Money. A run's accounts are its job, its tenant, its ancestors and itself. Runs count what is held only with a cap.
 
 local function accounts(run, job)
-  local found = { job }
-  for i, id in ipairs(run.lineage) do found[i + 1] = get_run(id) end
+  local found = { job, job.tenant and tenants.get(job.tenant) }
+  for _, id in ipairs(run.lineage) do found[#found + 1] = get_run(id) end
   found[#found + 1] = run
   return found
 end
 
 local function save_account(account, job)
-  if account == job then save_job(job) else save_run(account) end
+  if account == job then save_job(job) elseif account.lineage then save_run(account) else tenants.save(account) end
 end
 
 local function left(account) return account.cap - (account.spent or 0) - (account.presumed or 0) end
@@ -30,7 +30,7 @@ end
 local function change_held(run, job, by, presumed)
   if by == 0 then return end
   for _, account in ipairs(accounts(run, job)) do
-    local counts = account.cap or account == job
+    local counts = account.cap or not account.lineage
     if counts then account.held = (account.held or 0) + by end
     if presumed then account.presumed = (account.presumed or 0) - by end
     if counts or presumed then save_account(account, job) end
@@ -53,9 +53,9 @@ local function settle(run, job, presume)
 end
 
 -- The share is `in_flight_share` of core/limits.py, and one worker may hold half of it.
-local function may_risk(run, job, want)
-  local most = left(job) * 0.5 ^ (1 + math.min(8 * (job.presumed or 0) / job.cap, 2))
-  return job.held + want <= most and (job.at_risk and job.at_risk[run.worker] or 0) + want <= most / 2
+local function may_risk(run, account, want)
+  local most = left(account) * 0.5 ^ (1 + math.min(8 * (account.presumed or 0) / account.cap, 2))
+  return account.held + want <= most and (account.at_risk and account.at_risk[run.worker] or 0) + want <= most / 2
 end
 
 -- Sets run.hold, or else run.refused_by and perhaps run.broke. No crash can forfeit a hold that is `safe`.
@@ -64,13 +64,14 @@ local function reserve(run, job, want, least, safe)
   job.last_hold = want
   for _, account in ipairs(accounts(run, job)) do
     if account.cap and want > 0 then
-      local name, held = account == job and '' or account.id, account.held or 0
+      local name, held = account.lineage and account.id or '', account.held or 0
       if least > left(account) then
-        run.refused_by, run.broke = name, true
+        run.refused_by = name
+        if account.id then run.broke = true else tenants.pause(job) end
         return
       elseif held == 0 then
         grant = math.min(grant, left(account))
-      elseif held + want > left(account) or (account == job and not safe and not may_risk(run, job, want)) then
+      elseif held + want > left(account) or (name == '' and not safe and not may_risk(run, account, want)) then
         run.refused_by = name
       end
     end

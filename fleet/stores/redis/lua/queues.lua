@@ -55,6 +55,7 @@ end
 
 local function enqueue(run, job)
   run.status = 'queued'
+  if run.placed then tenants.give_up_place(run, job) end
   save_run(run)
   save_job(job)
   -- A resident run is picked up by whoever holds its parent. A background one may have no parent left.
@@ -79,7 +80,10 @@ local function wake(run, job)
   save_run(run)
 end
 
-local function is_small(job) return job.open + job.total - job.admitted <= SMALL_JOB and job.priority >= 0 end
+local function is_small(job)
+  local one_of_many = job.tenant and tenants.get(job.tenant).open > SMALL_JOB
+  return job.open + job.total - job.admitted <= SMALL_JOB and job.priority >= 0 and not one_of_many
+end
 
 -- A queue has five lists, named as kombu names its priorities'. cluster/celery/transport.py reads them in order.
 -- A run that was shed may be shed again, so it must never go before one that a parent in memory waits for.
@@ -106,6 +110,7 @@ local function send(runs, job, queue)
     if #to.messages > 0 then call('LPUSH', CELERY .. list, unpack(to.messages)) end
     call('ZADD', 'fleet:sent:' .. list, unpack(to.marks))
     call('SADD', 'fleet:lists', list)
+  if job.tenant then tenants.sent(runs, job, queue) end
   end
   for _, run in ipairs(runs) do
     run.list = list_for(run, job, queue)
@@ -131,10 +136,11 @@ local function room_in_memory(job, lane, key)
   return call('ZCOUNT', key, '-inf', string.format('%d', (1 - BEGUN) * RANK)) + math.max(fit - lane.sent, 0)
 end
 
-local function feed_lane(job, queue, lane)
+local function feed_lane(job, queue, lane, most)
   local key, new, ready = job_key(job, 'backlog:' .. queue), fresh[lane] or {}, {}
   local taken = lane.sent + (job.status == 'cancelled' and 0 or job.stalled)
-  local room = job.status == 'paused' and 0 or width_of(queue) - taken
+  local room = job.status == 'paused' and 0 or math.min(width_of(queue) - taken, most)
+  fresh[lane] = nil
   if job.no_room then
     hold_back(new, job, key)
     new, room = {}, math.min(room, room_in_memory(job, lane, key))
@@ -164,7 +170,9 @@ local function feed(job)
     job.no_room, job.full = nil, nil
   end
   for queue, lane in pairs(job.lanes) do
-    if not try(feed_lane, job, queue, lane) then job.fault = errors[#errors] end
+    local takes_turns = job.tenant and job.status ~= 'cancelled' -- its tenant sends its runs
+    if not try(feed_lane, job, queue, lane, takes_turns and 0 or math.huge) then job.fault = errors[#errors] end
+    if takes_turns and lane.waiting > 0 and job.status ~= 'paused' then tenants.line_up(job, queue) end
   end
 end
 

@@ -36,9 +36,9 @@ function op.load(ids, while_finished)
   return found
 end
 
--- The chunks of a run's log from this one on, for someone who has read the earlier ones.
+-- A run's log from this element on, for someone who has read the earlier ones. The record is number 0.
 function op.tail(id, from)
-  return get_run(id) and not get_run(id).moved and counted(call('LRANGE', 'fleet:log:' .. id, from + 2, -1))
+  return get_run(id) and not get_run(id).moved and counted(call('LRANGE', 'fleet:log:' .. id, from + 1, -1))
 end
 
 function op.failed(job_id) return call('SMEMBERS', 'fleet:job:' .. job_id .. ':failed') end

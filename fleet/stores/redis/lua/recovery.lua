@@ -77,6 +77,7 @@ local function sweep(report, lease, pulse)
   end
   for _, list in ipairs(call('SMEMBERS', 'fleet:lists')) do try(resend_lost, list, report, lease) end
   for _, id in ipairs(call('ZRANGE', 'fleet:declined', 0, MOST_AT_ONCE - 1)) do try(offer_again, id, lease) end
+  try(tenants.sweep)
   report.overdue = call('ZRANGEBYSCORE', 'fleet:deadlines', '-inf', now, 'LIMIT', 0, MOST_AT_ONCE)
   local jobs = call('SSCAN', 'fleet:open-jobs', pulse.cursor or 0, 'COUNT', MOST_AT_ONCE)
   pulse.cursor = jobs[1]

@@ -14,15 +14,13 @@ end
 -- The time by which a job's deadlines are kept. It stands still while the job is paused.
 local function job_clock(job) return (job.paused_at or now) - (job.paused_for or 0) end
 
-local function is_watched(job) return (job.watched_until or 0) > now end
-
 local function wants_items(job) return room_for_items(job) > 0 or tiers.want_next(job) end
 
 local function commit_result(run, job, job_ended)
   return {
     halt_for(run, job), job.status == 'paused', run.hold or false, run.refused_by or false, run.broke or false,
     run.joining or 0, is_watched(job), job.batch and wants_items(job), job_ended or false, is_small(job),
-    run.shed or false,
+    run.shed or false, run.inbox and not run.escrow or false,
   }
 end
 
@@ -79,6 +77,7 @@ end
 local function end_lease(run, job)
   call('HDEL', 'fleet:held:' .. run.worker, run.id)
   if run.promise then promise(run, 0) end
+  if run.placed then tenants.give_up_place(run, job) end
   set_throttled(run, job, false)
   job.running, run.excused = job.running - 1, nil
 end
@@ -105,6 +104,8 @@ local function end_job_if_done(job, tracer)
   job.ended, job.news = now, true
   call('SREM', 'fleet:open-jobs', job.id)
   offer('job', job.id)
+  if job.tenant then tenants.count_job(job, -1) end
+  if job.notify then notify_end(job) end
   if job.batch then call('SADD', 'fleet:owed:' .. (tracer or ''), job.id) end
   return true
 end
@@ -127,10 +128,12 @@ end
 local function finish(run, job, step)
   local log = 'fleet:log:' .. run.id
   run.status, run.ended, run.stop_at = step.status, now, call('RPUSH', log, step.stop) - 1
+  local message = run.inbox and call('LINDEX', log, 0)
   call('LSET', log, 0, '')
+  mark_step(run, job)
   offer('run', run.id)
   if run.status ~= 'done' then call('SADD', job_key(job, 'failed'), run.id) end
-  job.open = job.open - 1
+  job.open, job.stops = job.open - 1, (job.stops or 0) + 1
   if job.weighed then weigh(run, job) end
   if run.deadline then call('ZREM', 'fleet:deadlines', run.id) end
   if run.background then job.background = job.background - 1 end
@@ -144,6 +147,7 @@ local function finish(run, job, step)
     job.finished, job.failed, job.news = job.finished + 1, job.failed + (run.status == 'done' and 0 or 1), true
     if not job.batch or tiers.finish(run, job) then job.outcome = ({ failed = 'failed', timeout = 'cancelled' })[run.status] end
   end
+  if message then conversations.go_on(run, job, message) end
   return end_job_if_done(job, step.traced and me)
 end
 
@@ -202,6 +206,7 @@ function op.claim(id, token, lease)
       call('ZREM', 'fleet:sent:' .. run.list, id)
       job.lanes[run.queue].sent = job.lanes[run.queue].sent - 1
       run.list, run.missed = nil, nil
+      if job.tenant then tenants.claimed(run, job) end
       if job.status == 'paused' then return enqueue(run, job) end
       if not run.began and is_guarded() and runs_that_fit(run, job) == 0 and not halt_for(run, job) then
         job.no_room = true
@@ -218,7 +223,6 @@ function op.claim(id, token, lease)
     job.running = job.running + 1
     if is_guarded() then promise(run, expected_size(job) - (run.size or 0)) end
     if job.status == 'queued' then job.status, job.began = 'running', now end
-    if is_watched(job) then signal('feed:' .. job.id, cmsgpack.pack({ id })) end
     save_run(run)
     save_job(job)
   end
@@ -262,14 +266,17 @@ function op.commit(id, token, number, step)
   if step.spend then charge(run, job, step.spend) end
   if step.children then spawn(run, job, step.children) end
   put_rows(step.rows)
+  if run.inbox and step.rows then
+    local unread = call('HLEN', 'fleet:table:inbox:' .. id)
+    run.inbox = unread > 0 and unread or nil
+  end
+  if step.idle and run.placed and not run.hold then tenants.give_up_place(run, job) end
   if step.reserve and job.status ~= 'paused' and not run.shed and not halt_for(run, job) then
-    reserve(run, job, unpack(step.reserve))
+    if not job.tenant or tenants.take_place(run, job) then reserve(run, job, unpack(step.reserve)) end
     if run.broke then run.starved_at = job.cap end
   end
   set_throttled(run, job, step.throttled and not (step.reserve and run.hold))
-  if is_watched(job) and (step.chunk or step.stop or step.setup) then
-    signal('feed:' .. job.id, cmsgpack.pack({ id }))
-  end
+  if (step.chunk or step.setup) and not step.stop then mark_step(run, job) end
   if not step.next then return commit_result(run, job) end
   end_lease(run, job)
   run.queue = step.queue or run.queue
@@ -315,6 +322,7 @@ function op.append(id, key, chunk, rows)
   call('RPUSH', 'fleet:log:' .. id, chunk)
   put_rows(rows)
   save_run(run)
+  if run.marks and not job.ended then mark_step(run, job) end
   wake(run, job)
   return true
 end
