@@ -60,6 +60,23 @@ services:
     environment: *agents
     volumes: ["${FLEET_CORPUS:-../examples/research}:/corpus"]
 
+  api:
+    <<: *fleet
+    command: [serve, --http=0.0.0.0:8700, --dir=/corpus/.fleet]
+    user: ${FLEET_USER:-10001:10001}
+    environment:
+      FLEET_URL: *url
+      FLEET_API_TOKEN: ${FLEET_API_TOKEN:?run docker/up.sh, which makes one}
+      FLEET_FLOWER_URL: http://localhost:5555
+      FLEET_JAEGER_URL: http://localhost:16686
+    volumes: ["${FLEET_CORPUS:-../examples/research}:/corpus"]
+    ports: ["127.0.0.1:8700:8700"]
+    stop_grace_period: 20s
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8700/readyz', timeout=5)"]
+      interval: 10s
+      start_period: 1m
+
   flower:
     <<: *fleet
     command: [flower, --http=0.0.0.0:5555]

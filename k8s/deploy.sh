@@ -31,9 +31,11 @@ if grep -qx 'kind: Namespace' <<<"$manifests"; then
   kubectl -n fleet get secret fleet >/dev/null 2>&1 || kubectl -n fleet create secret generic fleet
   # Assignments, so that a failed read stops the script instead of looking like a missing password.
   login=$(stored FLOWER_BASIC_AUTH)
+  token=$(stored FLEET_API_TOKEN)
   password=$(stored REDIS_PASSWORD)
   url=$(stored FLEET_URL)
   [ -n "$login" ] || store FLOWER_BASIC_AUTH "admin:$(openssl rand -hex 16)"
+  [ -n "$token" ] || store FLEET_API_TOKEN "$(openssl rand -hex 24)"
   [ -z "${ANTHROPIC_API_KEY:-}" ] || store ANTHROPIC_API_KEY "$ANTHROPIC_API_KEY"
   if grep -qx 'kind: StatefulSet' <<<"$manifests"; then
     password=${password:-$(openssl rand -hex 24)}
@@ -45,6 +47,8 @@ if grep -qx 'kind: Namespace' <<<"$manifests"; then
     store FLEET_URL "$url"
   fi
   next="
+Console     kubectl -n fleet port-forward service/api 8700
+its token   kubectl -n fleet get secret fleet -o jsonpath='{.data.FLEET_API_TOKEN}' | base64 --decode
 Flower      kubectl -n fleet port-forward service/flower 5555
 its login   kubectl -n fleet get secret fleet -o jsonpath='{.data.FLOWER_BASIC_AUTH}' | base64 --decode
 Jaeger      kubectl -n fleet port-forward service/jaeger 16686

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - worker.yaml
+  - api.yaml
   - corpus.yaml
   - flower.yaml
   - jaeger.yaml

@@ -78,7 +78,7 @@ def test_images_are_pinned_memory_is_bounded_and_no_password_is_shipped(target):
         assert re.fullmatch(PINNED, container["image"])
         assert container["resources"]["limits"]["memory"]
         for variable in container.get("env", []):
-            if re.search("KEY|AUTH|PASSWORD|FLEET_URL", variable["name"]):
+            if re.search("KEY|AUTH|TOKEN|PASSWORD|FLEET_URL", variable["name"]):
                 assert "secretKeyRef" in variable["valueFrom"]
 
 
@@ -114,6 +114,7 @@ def test_one_command_deploys_and_a_second_keeps_the_passwords(server):
     made = secret(server)
     assert made["ANTHROPIC_API_KEY"] == "sk-test"
     assert re.fullmatch("[0-9a-f]{48}", made["REDIS_PASSWORD"])
+    assert re.fullmatch("[0-9a-f]{48}", made["FLEET_API_TOKEN"])
     assert made["FLEET_URL"] == f"redis://:{made['REDIS_PASSWORD']}@redis:6379/0"
     assert not any(value in first.stdout + first.stderr for value in made.values())
     (container,) = pod_of(get(server, "deployment/worker"))["spec"]["containers"]
@@ -131,23 +132,26 @@ def test_one_command_deploys_and_a_second_keeps_the_passwords(server):
     run("kubectl", "-n", "fleet", "delete", "pvc/corpus", "--wait=false", env=server)
 
 
+PASSWORDS = {"REDIS_PASSWORD": "one", "FLOWER_BASIC_AUTH": "admin:two", "FLEET_API_TOKEN": "three"}
+
+
 def compose(**env):
     command = ["--env-file=/dev/null", "-f", ROOT / "docker/compose.yaml", "--profile=cli", "config", "--format=json"]
     return run("docker-compose", *command, env=env, check=False)
 
 
 def test_compose_publishes_on_loopback_only_and_pins_its_images():
-    done = compose(REDIS_PASSWORD="one", FLOWER_BASIC_AUTH="admin:two")
+    done = compose(**PASSWORDS)
     assert (done.returncode, done.stderr) == (0, "")
     services = json.loads(done.stdout)["services"]
-    assert services.keys() >= {"redis", "worker", "flower", "jaeger", "prometheus"}
+    assert services.keys() >= {"redis", "worker", "api", "flower", "jaeger", "prometheus"}
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     in_kubernetes = {each["image"] for pod in pods("overlays/dev") for each in pod["spec"]["containers"]}
     assert {service["image"] for service in services.values()} == in_kubernetes
 
 
-@pytest.mark.parametrize("given", ["REDIS_PASSWORD", "FLOWER_BASIC_AUTH"])
-def test_compose_has_no_default_password(given):
-    done = compose(**{given: "admin:one"})
+@pytest.mark.parametrize("missing", PASSWORDS)
+def test_compose_has_no_default_password(missing):
+    done = compose(**{name: value for name, value in PASSWORDS.items() if name != missing})
     assert done.returncode != 0
     assert "docker/up.sh" in done.stderr

@@ -26,13 +26,14 @@ class Node(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.secret = folder, {"FLOWER_BASIC_AUTH": f"admin:{secrets.token_hex()}"}
-        self.ports = dict(zip((6379, 9464, 5555), free_ports(3), strict=True))
+        self.secret["FLEET_API_TOKEN"] = secrets.token_hex()
+        self.ports = dict(zip((6379, 9464, 5555, 8700), free_ports(4), strict=True))
         self.collector = self.enter_context(ScriptedServer())
         shutil.copytree(EXAMPLE / "handbook", folder / "corpus/documents")
         shutil.copy(EXAMPLE / "questions.csv", folder / "corpus")
 
     def localise(self, text):
-        text = re.sub(r"^/(?=corpus|data|etc)|(?<==)/(?=etc)", f"{self.folder}/", text)
+        text = re.sub(r"^/(?=corpus|data|etc)|(?<==)/(?=corpus|etc)", f"{self.folder}/", text)
         text = re.sub(r"0\.0\.0\.0:(\d+)", lambda found: f"127.0.0.1:{self.ports[int(found[1])]}", text)
         return re.sub(r"http://(jaeger|collector):4318", self.collector.url, text)
 
@@ -97,8 +98,15 @@ def test_the_pods_of_an_overlay_answer_the_research_job(node):
     worker = node.start("overlays/production", "Deployment", "worker")
     node.start("overlays/production", "Deployment", "flower")
     assert fetch(f"http://127.0.0.1:{node.ports[5555]}/")[0] == 401
+    api = node.start("overlays/production", "Deployment", "api")
+    jobs = f"http://127.0.0.1:{node.ports[8700]}/v1/jobs"
+    assert fetch(jobs)[0] == 401
 
     rows = node.research()
+    listed = run("curl", "-sf", "--oauth2-bearer", node.secret["FLEET_API_TOKEN"], jobs).stdout
+    assert [job["items_finished"] for job in json.loads(listed)["jobs"]] == [10]
+    api.terminate()
+    assert api.wait(30) == 0
     assert len(rows) == 10
     assert sum(bool(row["sources"]) for row in rows) >= 8
     findings = json.loads(run("fleet", "doctor", "--json", env={"FLEET_URL": node.secret["FLEET_URL"]}).stdout)
