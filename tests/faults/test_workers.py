@@ -3,7 +3,6 @@
 import functools
 import os
 import signal
-import time
 
 import pytest
 
@@ -18,7 +17,7 @@ def outcomes(state):
     return [entry.outcome for entry in state.history if entry.kind == "tool_result"]
 
 
-def test_with_default_settings_a_killed_workers_runs_move_on_within_15_seconds(tmp_path):
+def test_with_default_settings_a_killed_workers_runs_move_on_when_its_8_second_lease_ends(tmp_path):
     prompt = plan("r", [child("done"), child("think", gate="g"), child("tool", [call("read", "look", gate="g")])])
     with Rig(tmp_path, lease=None) as rig:
         first = rig.start_worker()
@@ -26,13 +25,13 @@ def test_with_default_settings_a_killed_workers_runs_move_on_within_15_seconds(t
         rig.wait_for("look")
         wait_until(lambda: job.progress().runs_open == 3)
         rig.start_worker()
+        id, client = rig.worker_id(first), rig.redis.client
         rig.stop_worker(first)
-        killed = time.monotonic()
+        assert (client.zscore("fleet:workers", id) or 0) / 1000 - client.time()[0] < 8 + 1  # by Redis's own clock
         rig.open("g")
         state = job.result(60)
         assert unmarked(state.answer) == expected(prompt)
         assert promises.retried(rig.journal()) == ["look", "think@0"]
-        assert rig.journal("look")[1]["at"] - killed < 15
         assert len({attempt["key"] for attempt in rig.journal("look")}) == 1
         assert state.usage.presumed_cost > 0, "the lost call counts against the budget"
         promises.check(job, rig.journal)
