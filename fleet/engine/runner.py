@@ -22,7 +22,7 @@ from fleet.engine.addresses import AgentScope, UnknownAgent, resolve
 from fleet.engine.answers import conclude
 from fleet.engine.caller import current_caller
 from fleet.engine.definition import Definition, require_price
-from fleet.engine.exits import Declined, Failed
+from fleet.engine.exits import Abandoned, Declined, Failed
 from fleet.engine.host import Host
 from fleet.engine.model_turn import take_turn
 from fleet.engine.quarantine import GIVE_UP_AFTER, SUSPECT_AFTER, Seat
@@ -71,6 +71,10 @@ class Runner(Host):
                 on_claim(run)
             way_out = await run.work(self._work(run, inherits=above is not None, agent=agent))
             if isinstance(way_out, Failed) and isinstance(way_out.error, UnknownAgent | NewerFormat):
+                record = run.state.record
+                if isinstance(way_out.error, NewerFormat) and record.resident and not record.background:
+                    await finalize.leave(run, Abandoned())
+                    raise way_out.error  # up to the nearest run that can go to another worker
                 way_out = Declined(str(way_out.error)) if placement.can_leave(run) else way_out
             await finalize.leave(run, way_out)
             return way_out

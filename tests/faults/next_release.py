@@ -1,6 +1,7 @@
 """The app of unruly.py as a later release has it, on a later Fleet. Importing it changes this process's format.
 
 It has one more agent. Some replies are stored as a new kind of entry, and some results and endings with a new field.
+A result that starts with "novel" always is.
 """
 
 import dataclasses
@@ -19,7 +20,9 @@ def _store_differently(cls, kind, *extra):
     names, as_before = [field.name for field in dataclasses.fields(cls) if field.init], codec._ENTRY_VALUES[cls]
 
     def values(entry):
-        return as_before(entry) if entry.at % _ONE_IN else (kind, *(getattr(entry, name) for name in names), *extra)
+        if entry.at % _ONE_IN and not getattr(entry, "content", "").startswith("novel"):
+            return as_before(entry)
+        return (kind, *(getattr(entry, name) for name in names), *extra)
 
     codec._ENTRY_VALUES[cls] = values
     codec._ENTRY_TYPES[kind] = lambda *stored: cls(*stored[: len(names)])

@@ -59,6 +59,14 @@ def _committed(reply: Any) -> CommitResult:
     return _commit_result(reply)
 
 
+def _follows_its_parent(packed_record: bytes) -> bool:
+    try:
+        record = codec.unpack_record(packed_record)
+    except codec.NewerFormat:
+        return False
+    return record.resident and not record.background
+
+
 class RedisStore(RunReader):
     """`message_for` gives the Celery message that wakes a new run."""
 
@@ -93,6 +101,9 @@ class RedisStore(RunReader):
                 return Claim(StoredRun(*contents).state(self), codec.unpack_job(job), result, crashes)
         except codec.NewerFormat as error:
             if not (halt := result.halt):
+                if _follows_its_parent(contents[0][0]):  # so it is the parent that must go to another worker
+                    await self.release(lease)
+                    raise
                 await self.decline(lease, str(error))
                 return None
             own = halt if halt.target == lease.run_id else CancelRequest(lease.run_id, halt.detail)
