@@ -74,13 +74,14 @@ def cap(budget: float | None) -> int | None:
     return to_nanos(budget)
 
 
-def in_flight_share(cap: int, presumed: int) -> float:
-    """The part of a job's remaining budget that calls in flight may hold. `lua/money.lua` has the same rule.
+def most_in_flight(cap: int, presumed: int) -> float:
+    """What a job's calls in flight may hold together. `lua/money.lua` has the same rule.
 
-    It halves for each eighth of the budget that has been forfeited, so that crashes that keep coming eat less of the
-    rest. It does so only twice, or what is left of the job would crawl.
+    So a job that needs half of its budget can lose them all and still finish. The amount halves for each eighth of
+    the budget that has been forfeited, so that losses that keep coming eat less of the rest. It does so three times at
+    most, or what is left of the job would crawl.
     """
-    return float(0.5 ** (1 + min(8 * presumed / cap, 2)))
+    return float(0.4 * cap * 0.5 ** min(8 * presumed / cap, 3))
 
 
 def tightest(*values: float | None) -> float | None:

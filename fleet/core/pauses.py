@@ -21,11 +21,12 @@ class Pause(NamedTuple):
     cause: PauseCause
     detail: str = ""
 
-    def message(self, cap: int | None, spent: int, presumed: int = 0, unpriced: bool = False) -> str:
+    def message(self, cap: int | None, spent: int, presumed: int = 0, unpriced: bool = False, needed: int = 0) -> str:
         """`spent` includes `presumed`."""
         if self.cause != PauseCause.BUDGET or cap is None:
             return f"The job is paused. {self.detail}"
         used = f"it has used {dollars(spent)} of its {dollars(cap)} budget"
         lost = f" Of that, {dollars(presumed)} is the most that lost or aborted calls may have cost." * bool(presumed)
         guessed = " A model with no price counts as $1 for a million tokens." * unpriced
-        return f"The job is paused: {used}, and its next call may not fit.{lost}{guessed}"
+        call = f"needs up to {dollars(needed)}" if needed else "may not fit"
+        return f"The job is paused: {used}, and its next call {call}.{lost}{guessed}"

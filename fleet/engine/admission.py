@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fleet.core.history import StopCause
@@ -11,6 +12,7 @@ from fleet.engine import inbox, placement
 from fleet.engine.run import Run
 from fleet.limits.governor import Governor, Ticket
 from fleet.limits.lines import JOB
+from fleet.limits.sizing import Sizing
 from fleet.stores.base import CommitResult, Reserve
 
 _EXPLAINED_SECONDS = 3600  # or until a call succeeds
@@ -24,16 +26,24 @@ class Demand(NamedTuple):
     first: bool  # it goes before its job's other calls
 
 
-async def admit(run: Run, governor: Governor, demand: Demand, wanted: Reserve) -> tuple[Ticket | None, int]:
+async def admit(run: Run, governor: Governor, demand: Demand, sizing: Sizing) -> tuple[Ticket | None, int]:
     """Save the run, and give its ticket and the money that it holds.
 
     Quota comes before money, so that the calls in a long queue tie none of the budget up.
     """
     placement.leave_if_draining(run)
+    probing = False
+
+    def wanted() -> Reserve:
+        return sizing.wanted(0 if governor.is_losing(run.job.id) else run.last_commit.allowance)
+
     while True:
+        if not probing and (probing := governor.is_losing(run.job.id)) and not (await run.save(throttled=True)).paused:
+            async with placement.between_steps(run):
+                await governor.next_probe(run.job.id)
         ticket = await _wait_for_quota(run, governor, demand)
         try:
-            if (granted := await _reserve_now(run, wanted)) is None:
+            if (granted := await _reserve_now(run, wanted())) is None:
                 governor.refund(ticket)  # it would be stale by the time there is money
                 if run.last_commit.paused:
                     governor.dismiss(run.job.id)
@@ -47,15 +57,16 @@ async def admit(run: Run, governor: Governor, demand: Demand, wanted: Reserve) -
         except BaseException:
             governor.refund(ticket)
             raise
-        if ticket or governor.open:
+        if (ticket or governor.open) and (probing or not governor.is_losing(run.job.id)):
             return ticket, granted
+        governor.refund(ticket)
         run.settle()
 
 
 async def reserve(run: Run, wanted: Reserve) -> int:
     """Save the run, and wait until it holds money for something that needs no quota."""
     granted = await _reserve_now(run, wanted)
-    return await _reserve_later(run, wanted) if granted is None else granted
+    return await _reserve_later(run, lambda: wanted) if granted is None else granted
 
 
 async def explain(run: Run, error: object) -> None:
@@ -87,7 +98,7 @@ async def _reserve_now(run: Run, wanted: Reserve) -> int | None:
     return (await run.save(reserve=wanted, throttled=True)).held
 
 
-async def _reserve_later(run: Run, wanted: Reserve) -> int:
+async def _reserve_later(run: Run, wanted: Callable[[], Reserve]) -> int:
     result = run.last_commit
     async with placement.between_steps(run):
         while result.held is None:
@@ -100,15 +111,15 @@ async def _reserve_later(run: Run, wanted: Reserve) -> int:
     return result.held
 
 
-async def _ask_in_line(run: Run, wanted: Reserve, account: str) -> CommitResult:
+async def _ask_in_line(run: Run, wanted: Callable[[], Reserve], account: str) -> CommitResult:
     async with run.host.lines.first(run.job.id, account, run.state.record.item) as line:
         pause = 0.02
         while True:
             line.freed.clear()
-            result = await run.save(reserve=wanted, throttled=True)
+            result = await run.save(reserve=wanted(), throttled=True)
             if result.refused_by != account or result.budget_exhausted:
                 return result
             with contextlib.suppress(TimeoutError):  # money that other workers free is found by asking again
                 async with asyncio.timeout(pause):
                     await line.freed.wait()
-            pause = min(pause * 1.5, 0.25)
+            pause = min(pause * 1.5, 0.1)

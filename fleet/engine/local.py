@@ -87,7 +87,7 @@ async def _wait_for_root(runner: Runner, store: MemoryStore, work: asyncio.Task[
     if isinstance(work.result(), Paused):
         assert store.paused
         unpriced = store.load(job.id).usage.cost is None
-        message = store.paused.message(job.limits.job_cap, *store.spent, unpriced)
+        message = store.paused.message(job.limits.job_cap, *store.spent, unpriced, store.needed)
         raise JobPaused(f"{message} Pass this error's `state` to `run` to go on.", store.load(job.id))
 
 

@@ -22,11 +22,12 @@ from fleet.engine.exits import Suspended
 from fleet.engine.run import Phase, Run
 from fleet.engine.text_stream import TextStream
 from fleet.limits import last_turns, warming
-from fleet.limits.bounds import LEAST_OUTPUT_TOKENS, Bound, PromptSize, prompt_size, reply_of
+from fleet.limits.bounds import LEAST_OUTPUT_TOKENS, PromptSize, prompt_size, reply_of
 from fleet.limits.fallback import Route, Routes
 from fleet.limits.governor import governor_for
 from fleet.limits.retries import REFUSALS_IN_LINE, Attempts, Pause
-from fleet.models import ModelError, Request
+from fleet.limits.sizing import Sizing, shown_by
+from fleet.models import Model, ModelError, Request
 from fleet.models.base import ErrorKind
 from fleet.stores.base import Transition
 
@@ -112,13 +113,15 @@ async def _ask(run: Run, request: Request, size: PromptSize, asked: int) -> Repl
 async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, retries: int, text: TextStream) -> Reply:
     """The caller must record the reply before the run is next saved, since that save frees the money held for it."""
     state, most, (model, governor) = run.state, request.max_tokens, route
-    bound = Bound(request, model, size=size)
-    wanted, under_way = bound.reserve(most), 0 < retries <= REFUSALS_IN_LINE or state.turn > state.turns_before
-    ticket, granted = await admission.admit(
-        run, governor, admission.Demand(bound.likely_tokens, most, under_way), wanted
-    )
+    sizing = _sizing(run, request, model, size)
+    if sizing.is_worth_counting(run.last_commit.allowance):
+        await run.save()
+        if counted := await model.count_tokens(request):
+            sizing.bound.size = PromptSize(counted, min(counted, size.most))
+    under_way = 0 < retries <= REFUSALS_IN_LINE or state.turn > state.turns_before
+    ticket, granted = await admission.admit(run, governor, admission.Demand(size.likely, most, under_way), sizing)
 
-    request.max_tokens = allowed = bound.tokens_within(granted, wanted, most)
+    _bound_request(run, request, sizing, granted)
     request.on_text = text.begin() if most and request.state is state else None
     started, run.phase = now(), Phase.CALLING
     try:
@@ -133,11 +136,24 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
         text.end()
 
     run.settle()
-    reply = reply_of(model, completion, started, run.host.name, shrunk=allowed < most)
+    reply = reply_of(model, completion, started, run.host.name, sizing.shrunk)
+    if most:
+        sizing.learn(reply)
     governor.replied(
         ticket, completion.headers, model.quota_tokens(reply.tally), reply.tally.output_tokens, not retries
     )
     return reply
+
+
+def _sizing(run: Run, request: Request, model: Model, size: PromptSize, batch: bool = False) -> Sizing:
+    declared = run.agent.setup if request.state is run.state else request.setup
+    return Sizing(request, model, size, declared, shown_by(run.job.id, run.job.created, declared.digest), batch)
+
+
+def _bound_request(run: Run, request: Request, sizing: Sizing, granted: int) -> None:
+    sizing.apply(granted)
+    if request.state is run.state:
+        run.use_setup(request.setup)
 
 
 async def _recover(run: Run, error: ModelError, routes: Routes, attempts: Attempts, waited: float) -> None:
@@ -189,9 +205,11 @@ async def _leave_for_batch(run: Run, request: Request) -> None:
     if not economy.is_waiting(run.state):  # or else something other than its reply woke it
         if not economy.prepare(request, model, run.job):
             return
-        bound, most = Bound(request, model, batch=True), request.max_tokens
-        granted = await admission.reserve(run, wanted := bound.reserve(most))
+        sizing = _sizing(run, request, model, prompt_size(request), batch=True)
+        granted = await admission.reserve(run, sizing.wanted(None))
         run.check()
-        request.max_tokens = bound.tokens_within(granted, wanted, most)
-        await economy.defer(run.lease, run.job, model, request, request.max_tokens < most, run.patience)
+        _bound_request(run, request, sizing, granted)
+        if run.has_unsaved_entries:  # they must precede the reply, which is appended from outside
+            await run.save()
+        await economy.defer(run.lease, run.job, model, request, sizing.shrunk, run.patience)
     raise Suspended(Transition.PARK)

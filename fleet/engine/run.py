@@ -23,6 +23,7 @@ from fleet.core.limits import LONG_PATIENCE, SHORT_PATIENCE, Limits, tightest
 from fleet.core.messages import Setup
 from fleet.core.records import JobSpec
 from fleet.core.reporting import Reporter, narrate
+from fleet.core.state import UNSIGNED
 from fleet.core.tools import Result, Tool
 from fleet.core.usage import add_to
 from fleet.engine.addresses import AgentScope
@@ -149,7 +150,11 @@ class Run:
         self._step.children += children
 
     def use_setup(self, setup: Setup) -> None:
-        self.state.setup = self._step.setup = setup
+        """Signatures on earlier thinking cover the setup, so a change leaves that thinking out."""
+        if self.state.setup is None or self.state.setup.digest != setup.digest:
+            if self.state.is_signed:
+                self.note(UNSIGNED, True)
+            self.state.setup = self._step.setup = setup
 
     def use_job(self, job: JobSpec) -> None:
         self.job = self._step.job = job

@@ -16,7 +16,7 @@ from fleet.core.context import current_call
 from fleet.core.errors import FleetError
 from fleet.core.history import SILENT, Ending, StopCause
 from fleet.core.limits import DEFAULT_TURNS, Limits, cap, tightest
-from fleet.core.state import ENDING, UNSIGNED
+from fleet.core.state import ENDING
 from fleet.engine import approvals, finalize, inbox, placement
 from fleet.engine.addresses import AgentScope, UnknownAgent, resolve
 from fleet.engine.answers import conclude
@@ -145,10 +145,7 @@ class Runner(Host):
         setup = state.setup if self.cluster and state.turn > state.turns_before and state.setup else agent.setup
         if run.scope.ruled:
             setup = await approvals.prepare(run, setup)
-        if state.setup is None or state.setup.digest != setup.digest:
-            if state.is_signed:
-                run.note(UNSIGNED, True)
-            run.use_setup(setup)
+        run.use_setup(setup)
 
     def _apply_limits(self, run: Run) -> None:
         record, own, is_root = run.state.record, run.agent.limits, not run.state.record.lineage

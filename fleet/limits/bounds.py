@@ -16,6 +16,7 @@ from fleet.stores.base import Reserve
 HIDDEN_PROMPT_TOKENS = 1000  # what the provider adds for tools and structured output
 # Allowed for a provider tool that sets no bounds of its own.
 WEB_RESULT_TOKENS, OTHER_RESULT_TOKENS = 20_000, 4000
+PDF_TOKENS = 125_000  # about 500 kB; max_content_tokens does not bound a fetched PDF
 _FRAME_TOKENS = 30  # around each message
 MOST_USES = 10  # the provider pauses a turn after this many rounds
 LEAST_OUTPUT_TOKENS = 512  # with money for fewer, a call is not worth making
@@ -66,59 +67,79 @@ def prompt_size(request: Request) -> PromptSize:
 
 
 class Bound:
-    """The worst case of one turn, for any length of reply."""
+    """The worst case of one turn, for any length of reply and any limit on the uses of the provider's own tools."""
 
-    __slots__ = ("_batch", "_for_an_hour", "_model", "_price", "_prompt", "_request", "_uses", "likely_tokens")
-
-    def __init__(self, request: Request, model: Model, batch: bool = False, size: PromptSize | None = None) -> None:
-        size = size or prompt_size(request)
-        self.likely_tokens, self._prompt = size.likely, min(size.most, model.context_window)
-        self._request, self._model, self._price, self._batch = (
+    def __init__(
+        self,
+        request: Request,
+        model: Model,
+        batch: bool = False,
+        size: PromptSize | None = None,
+        setup: Setup | None = None,
+    ) -> None:
+        self.size = size or prompt_size(request)
+        self._request, self._setup, self._window, self._batch = (
             request,
-            model,
-            model.highest_price(request) or budget_price(model),
+            setup or request.setup,
+            model.context_window,
             batch,
         )
-        self._uses = _provider_tool_uses(request.setup)
+        price = model.highest_price(request) or budget_price(model)
+        self._price = price if price and (price.input or price.output or price.search) else None
         self._for_an_hour = (request.options.get("cache_control") or {}).get("ttl", request.cache_for) == "1h"
 
-    def reserve(self, max_tokens: int) -> Reserve:
-        """Near the cap a call may go with a shorter reply, unless that has just cut one off."""
-        price, reply = self._price, self._request.state.reply
-        if price is None or not (price.input or price.output or price.search):
-            return Reserve(0, 0)
-        least = max_tokens if reply and reply.stop_reason == CUT_BY_BUDGET else min(self._shortest, max_tokens)
-        return Reserve(self._cost(max_tokens), self._cost(least), self._batch)
+    def reserve(self, max_tokens: int, uses: int | None = None) -> Reserve:
+        """Near the cap a call may go with fewer uses, and a shorter reply, but not one that has just been cut off."""
+        reply = self._request.state.reply
+        cut_at = reply.tally.output_tokens if reply and reply.stop_reason == CUT_BY_BUDGET else 0
+        least = min(max(self.shortest, 2 * cut_at), max_tokens)
+        return Reserve(self._cost(max_tokens, uses), self._cost(least, 1, with_pdf=True), self._batch)
 
-    def tokens_within(self, granted: int, reserve: Reserve, max_tokens: int) -> int:
+    def tokens_within(self, granted: int, max_tokens: int, uses: int | None = None) -> int:
         """The longest reply that a grant pays for."""
-        if granted >= reserve.want:
+        if self._cost(max_tokens, uses) <= granted:
             return max_tokens
-        return bisect.bisect_right(range(max_tokens), granted, key=self._cost) - 1
+        return bisect.bisect_right(range(max_tokens), granted, key=lambda tokens: self._cost(tokens, uses)) - 1
+
+    def uses_within(self, granted: int, max_tokens: int, most: int) -> int:
+        return next((uses for uses in range(most, 1, -1) if self._cost(max_tokens, uses) <= granted), 1)
 
     @property
-    def _shortest(self) -> int:
+    def shortest(self) -> int:
         thinking = self._request.options.get("thinking")  # the API refuses a max_tokens within its budget
         return LEAST_OUTPUT_TOKENS + (thinking.get("budget_tokens", 0) if thinking else 0)
 
-    def _cost(self, max_tokens: int) -> int:
-        assert self._price
-        total, context, searches = self._prompt, self._prompt + max_tokens, 0
-        for tokens, is_search in self._uses if max_tokens else ():
+    @property
+    def cost_of_doubt(self) -> int:
+        """What an exact count of the prompt would probably take off the worst case."""
+        doubt = min(self.size.most, self._window) - self.size.likely - HIDDEN_PROMPT_TOKENS
+        return self._price.at_most(doubt, 0, 0, self._for_an_hour, self._batch) if self._price else 0
+
+    def _cost(self, max_tokens: int, uses: int | None, with_pdf: bool = False) -> int:
+        if not self._price:
+            return 0
+        total = min(self.size.most, self._window)
+        context, searches = total + max_tokens, 0
+        for tokens, is_search in _provider_tool_uses(self._setup, uses, with_pdf) if max_tokens else ():
             # After each use of its own tools, the provider reads the whole context again.
-            context = min(context + tokens, self._model.context_window)
+            context = min(context + tokens, self._window)
             total += context
             searches += is_search
         return self._price.at_most(total, max_tokens, searches, self._for_an_hour, self._batch)
 
 
 @functools.lru_cache(maxsize=256)
-def _provider_tool_uses(setup: Setup) -> list[tuple[int, bool]]:
+def _provider_tool_uses(setup: Setup, most: int | None, with_pdf: bool) -> list[tuple[int, bool]]:
     """What each use may add, and whether it is a search. The largest come first, where they are read most often."""
     uses = []
     for tool in setup.tools:
         if "input_schema" not in tool:
             usual = WEB_RESULT_TOKENS if tool["name"].startswith("web_") else OTHER_RESULT_TOKENS
-            use = tool.get("max_content_tokens") or usual, tool["name"] == "web_search"
-            uses += [use] * (tool.get("max_uses") or MOST_USES)
+            tokens = max(
+                tool.get("max_content_tokens") or usual, PDF_TOKENS * (with_pdf and tool["name"] == "web_fetch")
+            )
+            declared = tool.get("max_uses")
+            uses += [(tokens, tool["name"] == "web_search")] * (
+                min(declared, most or declared) if declared else MOST_USES
+            )
     return sorted(uses, reverse=True)

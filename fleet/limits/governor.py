@@ -14,7 +14,7 @@ import secrets
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
@@ -42,8 +42,7 @@ WORKERS_AT_FULL_SPEED = 8  # more than this sync less often, so that their swaps
 OPEN_SECONDS = 1.0  # how long "no quota" is believed before the shared state is read again
 FORGOTTEN_SECONDS = 600.0  # an unused quota is learned afresh
 AVOID_SECONDS = 1.0
-MOST_LOST_IN_A_ROW = 10
-LONGEST_REST_SECONDS = 3600.0
+FIRST_PROBE_SECONDS, LONGEST_REST_SECONDS = 0.25, 1800.0
 FIRST_TRIES_REMEMBERED = 20
 TROUBLED_SHARE = 0.3  # of first tries that fail, above which the provider is to blame for any failure
 
@@ -70,6 +69,16 @@ class Ticket:
     tenant: str = ""
 
 
+@dataclass
+class _Loss:
+    """A job's reply was billed and lost, and no call has succeeded since."""
+
+    since: float
+    next_probe: float
+    line: asyncio.Lock = field(default_factory=asyncio.Lock)
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Governor:
     def __init__(self, tables: Tables, key: str, ceiling: Quota | None = None) -> None:
         self._tables = tables
@@ -86,8 +95,7 @@ class Governor:
         self._synced = asyncio.Event()
         self._cool_until = 0.0
         self._failing_since: float | None = None
-        self._lost_in_a_row = 0
-        self._resting: dict[str, tuple[float, float]] = {}  # by job: since when it loses replies, and its next try
+        self._losses: dict[str, _Loss] = {}  # by job
         self._failed_share = 0.0
         self._replies = 0
         self.has_answered = False  # the address has been reached, by any worker
@@ -133,8 +141,22 @@ class Governor:
             raise
         return None
 
+    def is_losing(self, job_id: str) -> bool:
+        return job_id in self._losses
+
+    async def next_probe(self, job_id: str) -> None:
+        """Each lost reply forfeits its reservation. So until one comes, a job's calls go singly, ever further apart."""
+        if loss := self._losses.get(job_id):
+            async with loss.line:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(loss.next_probe):
+                        await loss.over.wait()
+                loss.next_probe = _now() + min(_now() - loss.since, LONGEST_REST_SECONDS)
+
     def dismiss(self, job_id: str) -> None:
         """Send away the waiting calls of a job that has been paused."""
+        if loss := self._losses.pop(job_id, None):
+            loss.over.set()
         for start in self._queues.pop(job_id, OrderedDict()).values():
             if not start.cancelled():
                 start.set_result(None)
@@ -158,7 +180,9 @@ class Governor:
         report = self._report
         report.replies += 1
         report.read(headers)
-        self._failing_since, self._lost_in_a_row = None, 0
+        self._failing_since = None
+        while self._losses:
+            self._losses.popitem()[1].over.set()
         self._replies, self._avoid_until = self._replies + 1, 0.0
         self._failed_share -= first_try * self._failed_share / FIRST_TRIES_REMEMBERED
         if ticket:
@@ -197,13 +221,8 @@ class Governor:
         if error.kind not in (ErrorKind.INVALID, ErrorKind.TOO_LONG):
             lasting = error.kind in (ErrorKind.PERMANENT, ErrorKind.UNKNOWN_MODEL)
             self._avoid_until = _now() + (error.retry_after or (LONGEST_PROBE_SECONDS if lasting else AVOID_SECONDS))
-        if error.billed and self.in_outage:  # each lost reply forfeits its worst case, so the job waits ever longer
-            since = self._resting.get(job_id, (_now(), 0))[0]
-            self._resting[job_id] = since, _now() + min(_now() - since, LONGEST_REST_SECONDS)
-        if error.kind == ErrorKind.TRANSIENT and error.billed:
-            self._lost_in_a_row += 1
-            if self._lost_in_a_row > MOST_LOST_IN_A_ROW:  # from now on they go one by one
-                error.kind = ErrorKind.QUOTA
+        if error.billed and job_id not in self._losses:
+            self._losses[job_id] = _Loss(_now(), _now() + FIRST_PROBE_SECONDS)
         if error.kind == ErrorKind.QUOTA:
             self.refused(ticket, error.headers, error.retry_after)
         elif error.kind == ErrorKind.TRANSIENT:
@@ -300,9 +319,7 @@ class Governor:
             quota, turns = _decode(self._stored, now)
             turns.forget_old_claims(now)
             quota.learn(report, self._ceiling, now, anyone_waits=bool(turns.claims))
-            if quota.failing_since is None:
-                self._resting.clear()
-            queues = [iter(q) for job, q in self._queues.items() if self._resting.get(job, (0, 0))[1] <= _now()]
+            queues = [iter(queue) for queue in self._queues.values()]
             granted = turns.grant(quota, self._ceiling, self._name, queues, now)
             if await self._swap(orjson.dumps([now, quota, turns])):
                 break
@@ -319,8 +336,6 @@ class Governor:
         self._next_start = quota.free_at(paces) - offset
         crowd = max(len(turns.claims) / WORKERS_AT_FULL_SPEED, 1)
         rest = min(SYNC_SECONDS * crowd, SLOWEST_SYNC_SECONDS) if self._queues or (paces and quota.replied) else 0
-        if self._resting:
-            return SLOWEST_SYNC_SECONDS, 0
         return rest, quota.free_at(paces) - LEADER_HORIZON_SECONDS - offset
 
     async def _swap(self, new: bytes | None) -> bool:

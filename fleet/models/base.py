@@ -191,6 +191,10 @@ class Model(ABC):
         """Whether the provider takes this request with a `max_tokens` of 0, which only fills its cache."""
         return False
 
+    async def count_tokens(self, request: Request) -> int | None:
+        """No fewer tokens than the prompt has, where the provider will count them. It never raises ModelError."""
+        return None
+
     def prepare(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Workers call it before they take any work."""
 

@@ -102,6 +102,7 @@ class CommitResult(NamedTuple):
     small: bool = False  # its job may use the slots that workers keep back
     shed: bool = False  # its worker holds too much, so it gets no money and goes back to the queue
     unread: bool = False  # messages wait in its inbox
+    allowance: int | None = None  # money that each of the job's runs may hold without making another wait
 
 
 class Claim(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 from fleet.core.errors import NotFound
 from fleet.core.history import Entry, RunStatus, StopCause
-from fleet.core.limits import in_flight_share
+from fleet.core.limits import most_in_flight
 from fleet.core.pauses import Pause, PauseCause
 from fleet.core.records import JobSpec
 from fleet.core.state import State
@@ -104,6 +104,8 @@ class MemoryStore(MemoryTables):
         self._cells: dict[str, _Cell] = {}
         self._halts: dict[str, CancelRequest] = {}
         self._trouble_until = 0.0
+        self._open = 0  # runs
+        self.needed = 0  # by the call that the budget could not cover
         self._respecified = False
 
     @property
@@ -119,6 +121,7 @@ class MemoryStore(MemoryTables):
         for account in self._cells[state.id].accounts:
             account.runs += 1
         state.source = state.source or self
+        self._open += 1
         if len(self._cells) == _LARGE_JOB:
             self.on_large()
 
@@ -164,6 +167,7 @@ class MemoryStore(MemoryTables):
                 self.add(child.state)
         self._put(step.rows)
         if step.then == Transition.FINISH:
+            self._open -= 1
             cell.token = None
         result = self._result(cell)
         if step.reserve and not result.halt and not result.paused:
@@ -181,19 +185,25 @@ class MemoryStore(MemoryTables):
                 continue
             left = account.cap - account.spent
             at_risk = account is self._account and not reserve.safe
-            share = in_flight_share(account.cap, account.presumed) if at_risk else 1
+            most = most_in_flight(account.cap, account.presumed) if at_risk else math.inf
             if reserve.least > left:
+                self.needed = reserve.least if account is self._account else self.needed
                 return CommitResult(refused_by=account.id, budget_exhausted=True)
             if not account.held:
                 grant = min(grant, left)
-            elif account.held + reserve.want > left * share:
+            elif account.held + max(reserve.want, reserve.least) > left or account.held + reserve.want > most:
                 busy = account.id
         if busy is not None:
-            return CommitResult(refused_by=busy)
+            return CommitResult(refused_by=busy, allowance=self._allowance)
         cell.hold, cell.safe = grant, reserve.safe
         for account in cell.accounts:
             account.held += grant
-        return CommitResult(held=grant)
+        return CommitResult(held=grant, allowance=self._allowance)
+
+    @property
+    def _allowance(self) -> int | None:
+        account = self._account
+        return account.cap and max((account.cap - account.spent) // 4 // max(self._open, 1), 1)
 
     def _settle(self, cell: _Cell, presume: bool) -> None:
         hold, cell.hold, presume = cell.hold or 0, None, presume and not cell.safe
@@ -206,7 +216,9 @@ class MemoryStore(MemoryTables):
 
     def _result(self, cell: _Cell) -> CommitResult:
         halts = (self._halts.get(state.id) for state in reversed(cell.states)) if self._halts else ()
-        return CommitResult(next(filter(None, halts), None), self.paused is not None, cell.hold)
+        return CommitResult(
+            next(filter(None, halts), None), self.paused is not None, cell.hold, allowance=self._allowance
+        )
 
     async def release(self, lease: Lease) -> None:
         cell = self._cells[lease.run_id]

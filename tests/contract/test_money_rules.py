@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.cluster.celery.messages import message_for
-from fleet.core.limits import in_flight_share
 from fleet.core.usage import Tally
 from fleet.stores.base import Reserve
 from fleet.stores.redis.connection import Link
@@ -34,13 +33,13 @@ async def grow(root, caps, store_for):
 def answer(result, root):
     return (
         result.held,
+        result.allowance if not result.budget_exhausted else None,
         result.budget_exhausted,
         result.refused_by and result.refused_by.removeprefix(root.state.id) + ".",
     )
 
 
 async def compare(url, caps, steps):
-    """Redis has one rule more: a worker may hold only half of the share. So each run here has a worker of its own."""
     workers = [RedisStore(Link(url, f"worker {number}"), message_for, 86_400) for number in range(len(PARENTS))]
     async with open_root("memory", url, budget=1) as here, open_root("redis", url, budget=1) as there:
         pairs = list(
@@ -53,11 +52,7 @@ async def compare(url, caps, steps):
                 step = {"settle": True, "presume": lost, "spend": spend}
                 del holds[number]
             else:
-                spent, presumed = here.store.spent
-                share = (100 * CENT - spent) * in_flight_share(100 * CENT, presumed)
-                if not safe and any(holds.values()) and share / 2 < want <= share - sum(holds.values()):
-                    continue  # only that rule refuses it, which tests/money/test_bounds.py checks
-                step = {"reserve": Reserve(want, min(other, want), safe)}
+                step = {"reserve": Reserve(want, other, safe)}
             in_memory, in_redis = [await holder.commit(**step) for holder in pairs[number]]
             assert answer(in_memory, here) == answer(in_redis, there)
             holds |= {} if in_memory.held is None else {number: in_memory.held}

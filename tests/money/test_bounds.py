@@ -1,24 +1,19 @@
 """A call's worst case, and how much of a budget calls in flight may hold."""
 
-import asyncio
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet import Agent, Anthropic, JobPaused, Limits, Message, Price, State, Usage, web_fetch, web_search
-from fleet.cluster.celery.messages import message_for
-from fleet.core.limits import in_flight_share
+from fleet.core.limits import most_in_flight
 from fleet.core.tools import ProviderTool
 from fleet.core.usage import NANOS_PER_DOLLAR, Tally
 from fleet.limits.bounds import Bound
 from fleet.models import Request
 from fleet.models.prices import at_list_price
 from fleet.stores.base import Reserve
-from fleet.stores.redis.connection import Link
-from fleet.stores.redis.store import RedisStore
 from tests.contract.conftest import redis_url  # noqa: F401
-from tests.contract.holders import hold, open_root, with_root
+from tests.contract.holders import with_root
 from tests.money.app import MODEL
 
 CENT = NANOS_PER_DOLLAR // 100
@@ -50,11 +45,12 @@ def test_a_provider_tool_without_a_limit_on_its_uses_is_allowed_for():
 
 
 def test_a_shortened_call_fits_its_grant_even_where_a_longer_prompt_has_a_higher_price():
-    bound = bound_of(web_fetch(max_uses=2, max_content_tokens=30_000))
+    bound = bound_of(web_search(max_uses=4))
     reserve = bound.reserve(8192)
     assert reserve.want > 4 * reserve.least
     for granted in range(reserve.least, reserve.want, reserve.least // 2):
-        assert bound.reserve(bound.tokens_within(granted, reserve, 8192)).want <= granted
+        uses = bound.uses_within(granted, 8192, 4)
+        assert bound.reserve(bound.tokens_within(granted, 8192, uses), uses).want <= granted
 
 
 @pytest.mark.parametrize(
@@ -93,30 +89,14 @@ async def granted(holders):
     return sum([(await holder.commit(reserve=Reserve(CENT, CENT))).held is not None for holder in holders])
 
 
-def test_one_worker_holds_a_quarter_of_a_budget_and_all_of_them_half(redis_url):  # noqa: F811
-    async def main():
-        async with open_root("redis", redis_url, budget=1) as root:
-            children = [root.child(str(number)) for number in range(90)]
-            await root.commit(children=children)
-            stores = [RedisStore(Link(redis_url, f"worker {number}"), message_for) for number in range(3)]
-            runs = [[await hold(store, each.state.id) for each in children[n::3]] for n, store in enumerate(stores)]
-            assert [await granted(holders) for holders in runs] == [25, 25, 0]
-            await runs[0][0].commit(settle=True)
-            assert (await granted(runs[1][25:]), await granted(runs[0][25:])) == (0, 1)
-            for store in stores:
-                await store.link.close()
-
-    asyncio.run(main())
-
-
 @with_root(budget=1)
-async def test_once_a_quarter_is_forfeited_calls_in_flight_hold_a_quarter_as_much(root):
+async def test_calls_in_flight_hold_two_fifths_of_a_budget_and_a_quarter_as_much_once_a_quarter_is_forfeited(root):
     runs = await root.spawn(*map(str, range(60)))
-    before = await granted(runs)
+    assert await granted(runs) == 40
     for number, run in enumerate(runs):
         await run.commit(settle=True, presume=number < 25)
-    assert await granted(runs) == int(before * 0.75 / 4)
+    assert await granted(runs) == 10
 
 
-def test_however_much_is_forfeited_an_eighth_of_the_rest_may_fly():
-    assert [in_flight_share(80, lost) for lost in (0, 10, 20, 70)] == [1 / 2, 1 / 4, 1 / 8, 1 / 8]
+def test_however_much_is_forfeited_some_calls_may_fly():
+    assert [most_in_flight(800, lost) for lost in (0, 100, 200, 300, 700)] == [320, 160, 80, 40, 40]

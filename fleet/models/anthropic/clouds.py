@@ -28,7 +28,7 @@ REGIONAL_FACTOR = 1.1
 class _Cloud(Anthropic):
     """Credentials come from the cloud's own chain. As elsewhere, a `base_url` gets only the `api_key` given with it."""
 
-    _marks_last_block = True
+    _marks_last_block, _counts_tokens = True, False
     _library: str  # that the extra brings
     _place_variables: tuple[tuple[str, ...], ...]  # for each part of `Login.place`, the first that is set
 

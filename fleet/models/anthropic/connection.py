@@ -18,6 +18,7 @@ from fleet.models.wire import parse
 ERRORS = (anthropic.AnthropicError, *BROKEN)
 EVENTS = anthropic.AsyncStream[object]  # plain dicts: typed events cost ten times as much
 PATH = "/v1/messages"
+_COUNTING_SECONDS = 10
 
 
 class _OneShot(httpx2.AsyncClient):
@@ -85,3 +86,8 @@ class Connection:
         # The typed layer would only rebuild the same JSON, at several times the cost.
         response = await self._quick.post(self._url, content=body, cast_to=httpx2.Response, options=self._options)
         return parse(response.content), response.extensions.get("headers", response.headers)
+
+    async def count_tokens(self, body: bytes) -> int:
+        options: Any = {"timeout": _COUNTING_SECONDS}
+        response = await self.sdk.post(f"{PATH}/count_tokens", content=body, cast_to=httpx2.Response, options=options)
+        return int(parse(response.content)["input_tokens"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Set
@@ -22,6 +23,7 @@ from fleet.models.wire import encode
 LONGEST_UNSTREAMED = 21_333  # tokens; a longer reply could outlast an idle connection
 _CLAUDE = re.compile("claude|opus|sonnet|haiku|fable|mythos|^arn:", re.IGNORECASE)
 _ANTHROPIC_URL = "https://api.anthropic.com"
+_COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config")
 
 
 class Anthropic(Hosted):
@@ -31,7 +33,7 @@ class Anthropic(Hosted):
     """
 
     provider = "anthropic"
-    _marks_last_block = False
+    _marks_last_block, _counts_tokens = False, True
 
     @property
     def _login(self) -> Login:
@@ -70,6 +72,19 @@ class Anthropic(Hosted):
         import fleet.models.anthropic.connection  # noqa: F401
 
         _ = self._listing
+
+    async def count_tokens(self, request: Request) -> int | None:
+        from fleet.models.anthropic.connection import ERRORS, Connection
+        from fleet.models.connections import sdk_client
+
+        if not self._counts_tokens or any("input_schema" not in tool for tool in request.setup.tools):
+            return None
+        with contextlib.suppress(ModelError, *ERRORS, *UNREADABLE):  # the bound by bytes still holds
+            body = self._body(request, self._learned(request))
+            counted = encode({name: body[name] for name in _COUNTED if name in body})
+            connection = await sdk_client(Connection, await self._current_login())
+            return int(await connection.count_tokens(counted) * 1.02) + 50  # the API calls its count an estimate
+        return None
 
     def _encode(self, request: Request) -> bytes:
         return encode(self._body(request, self._learned(request)))

@@ -128,7 +128,9 @@ class Progress:
             message = message or f"Redis refuses to queue its runs, so they wait: {one_line(job['fault'])}"
         usage = Usage.of(dict(job.get("spend", {})), presumed)
         if pause := _pause(job) if job["status"] == JobStatus.PAUSED else None:
-            message = pause.message(cap, job.get("spent", 0) + presumed, presumed, unpriced=usage.cost is None)
+            message = pause.message(
+                cap, job.get("spent", 0) + presumed, presumed, usage.cost is None, job.get("needed", 0)
+            )
         return cls(
             spec=spec,
             status=JobStatus(job["status"]),

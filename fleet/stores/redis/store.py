@@ -43,14 +43,14 @@ def _truthy(fields: Json) -> Json:
 
 
 def _commit_result(reply: list[Any]) -> CommitResult:
-    halt, paused, held, refused_by, *rest = reply
+    allowance, halt, paused, held, refused_by, *rest = reply
     return CommitResult(
         CancelRequest(*codec.unpack(halt)) if halt else None,
         paused,
         None if held is False else held,
         None if refused_by is False else refused_by.decode(),
         *rest,
-    )
+    )._replace(allowance=allowance or None)
 
 
 def _committed(reply: Any) -> CommitResult:

@@ -104,6 +104,7 @@ class ScriptedServer(Provider):
     async def _serve(self, listener: socket.socket) -> None:
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_failures])
         app.add_routes([web.post("/v1/messages", self._messages), web.post("/v1/traces", self._traces)])
+        app.add_routes([web.post("/v1/messages/count_tokens", self._count_tokens)])
         app.add_routes(BatchApi(self, self.batches).routes())
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
@@ -117,6 +118,10 @@ class ScriptedServer(Provider):
         request = Request(orjson.loads(body), http.headers, time.monotonic())
         answered = await self.answer(request)
         return await wire.send(http, answered, stream=bool(request.body.get("stream")))
+
+    async def _count_tokens(self, http: web.Request) -> web.Response:
+        request = Request(orjson.loads(await http.read()), http.headers, time.monotonic())
+        return web.json_response({"input_tokens": request.positions[-1].prefix.tokens})
 
     async def _traces(self, http: web.Request) -> web.Response:
         self.trace_exports.append(await http.read())

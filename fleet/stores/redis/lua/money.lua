@@ -37,26 +37,19 @@ local function change_held(run, job, by, presumed)
   end
 end
 
--- What the death of the run's worker would cost the job.
-local function change_at_risk(run, job, by)
-  if by == 0 or run.safe then return end
-  job.at_risk = job.at_risk or {}
-  local total = (job.at_risk[run.worker] or 0) + by
-  job.at_risk[run.worker] = total > 0 and total or nil
-end
-
 local function settle(run, job, presume)
   if not run.hold then return end
   change_held(run, job, -run.hold, presume and not run.safe)
-  change_at_risk(run, job, -run.hold)
   run.hold, run.safe, job.calls = nil, nil, math.max((job.calls or 0) - 1, 0)
 end
 
--- The share is `in_flight_share` of core/limits.py, and one worker may hold half of it.
-local function may_risk(run, account, want)
-  local most = left(account) * 0.5 ^ (1 + math.min(8 * (account.presumed or 0) / account.cap, 2))
-  return account.held + want <= most and (account.at_risk and account.at_risk[run.worker] or 0) + want <= most / 2
+-- The same rule as `most_in_flight` in core/limits.py.
+local function may_risk(account, want)
+  return account.held + want <= 0.4 * account.cap * 0.5 ^ math.min(8 * (account.presumed or 0) / account.cap, 3)
 end
+
+-- What each open run may hold while calls in flight take no more than a quarter of what is left.
+local function allowance(job) return job.cap and math.max(math.floor(left(job) / 4 / math.max(job.open, 1)), 1) end
 
 -- Sets run.hold, or else run.refused_by and perhaps run.broke. No crash can forfeit a hold that is `safe`.
 local function reserve(run, job, want, least, safe)
@@ -68,10 +61,12 @@ local function reserve(run, job, want, least, safe)
       if least > left(account) then
         run.refused_by = name
         if account.id then run.broke = true else tenants.pause(job) end
+        if account == job then job.needed = least end
         return
       elseif held == 0 then
         grant = math.min(grant, left(account))
-      elseif held + want > left(account) or (name == '' and not safe and not may_risk(run, account, want)) then
+      elseif held + math.max(want, least) > left(account)
+        or (name == '' and not safe and not may_risk(account, want)) then
         run.refused_by = name
       end
     end
@@ -80,7 +75,6 @@ local function reserve(run, job, want, least, safe)
     job.calls = (job.calls or 0) + (run.hold and 0 or 1)
     run.hold, run.safe, job.granted_at = grant, safe or nil, now
     change_held(run, job, grant)
-    change_at_risk(run, job, grant)
   end
 end
 

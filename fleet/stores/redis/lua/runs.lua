@@ -18,6 +18,7 @@ local function wants_items(job) return room_for_items(job) > 0 or tiers.want_nex
 
 local function commit_result(run, job, job_ended)
   return {
+    allowance(job) or false,
     halt_for(run, job), job.status == 'paused', run.hold or false, run.refused_by or false, run.broke or false,
     run.joining or 0, is_watched(job), job.batch and wants_items(job), job_ended or false, is_small(job),
     run.shed or false, run.inbox and not run.escrow or false,
