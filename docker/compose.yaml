@@ -11,11 +11,13 @@ x-fleet: &fleet
   security_opt: ["no-new-privileges:true"]
   depends_on:
     redis: {condition: service_healthy}
+    postgres: {condition: service_healthy}
 
 x-url: &url redis://:${REDIS_PASSWORD:?run docker/up.sh, which makes one}@redis:6379/0
 
 x-agents: &agents
   FLEET_URL: *url
+  FLEET_HISTORY_URL: postgresql://fleet:${POSTGRES_PASSWORD:?run docker/up.sh, which makes one}@postgres:5432/fleet
   ANTHROPIC_API_KEY:
   FLEET_QUOTA:
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
@@ -37,12 +39,24 @@ services:
       interval: 2s
       start_period: 2m
 
+  postgres:
+    image: postgres:17.6-alpine
+    environment:
+      POSTGRES_USER: fleet
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run docker/up.sh, which makes one}
+    restart: unless-stopped
+    ports: ["127.0.0.1:5432:5432"]
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=fleet]
+      interval: 2s
+      start_period: 2m
+
   worker:
     <<: *fleet
     build: {context: .., dockerfile: docker/Dockerfile}
     command: [worker, "${FLEET_APP:-workers/research.py}", --concurrency=500, --grace=600, --http=0.0.0.0:9464]
     environment: *agents
-    volumes: ["${FLEET_CORPUS:-../examples/research}:/corpus:ro"]
     stop_grace_period: 630s
     deploy: {replicas: 2}
     healthcheck:
@@ -50,7 +64,7 @@ services:
       interval: 10s
       start_period: 1m
 
-  # Any other command, with the corpus where the workers have it: docker compose run --rm cli jobs
+  # Any other command, run in the folder FLEET_CORPUS: docker compose run --rm cli jobs
   cli:
     <<: *fleet
     profiles: [cli]
@@ -101,4 +115,5 @@ services:
 
 volumes:
   redis:
+  postgres:
   prometheus:

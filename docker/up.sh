@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the image and starts Redis, two workers, the API, Flower, Jaeger and Prometheus.
+# Builds the image and starts Redis, PostgreSQL, two workers, the API, Flower, Jaeger and Prometheus.
 # Arguments go to `docker compose up`.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -13,6 +13,10 @@ fi
 if ! grep -q '^FLEET_API_TOKEN=' .env; then
   token=$(openssl rand -hex 24)
   echo "FLEET_API_TOKEN=$token" >>.env
+fi
+if ! grep -q '^POSTGRES_PASSWORD=' .env; then
+  postgres=$(openssl rand -hex 24)
+  echo "POSTGRES_PASSWORD=$postgres" >>.env
 fi
 docker compose build worker
 docker compose up --detach --wait "$@"

@@ -15,7 +15,7 @@ ANTHROPIC_API_KEY, when set, is stored in the Secret. overlays/external-redis al
 image=$1
 target=${2:-overlays/dev}
 [ -f "$here/$target/kustomization.yaml" ] || fail "k8s/$target has no kustomization.yaml. Choose one of:" \
-  "$(cd "$here" && echo overlays/* jobs/*)"
+  "$(cd "$here" && echo overlays/*)"
 
 manifests=$(kubectl kustomize "$here/$target" | sed "s|image: fleet-agents:.*|image: $image|")
 
@@ -34,10 +34,14 @@ if grep -qx 'kind: Namespace' <<<"$manifests"; then
   token=$(stored FLEET_API_TOKEN)
   password=$(stored REDIS_PASSWORD)
   url=$(stored FLEET_URL)
+  history_password=$(stored POSTGRES_PASSWORD)
   [ -n "$login" ] || store FLOWER_BASIC_AUTH "admin:$(openssl rand -hex 16)"
   [ -n "$token" ] || store FLEET_API_TOKEN "$(openssl rand -hex 24)"
   [ -z "${ANTHROPIC_API_KEY:-}" ] || store ANTHROPIC_API_KEY "$ANTHROPIC_API_KEY"
-  if grep -qx 'kind: StatefulSet' <<<"$manifests"; then
+  history_password=${history_password:-$(openssl rand -hex 24)}
+  store POSTGRES_PASSWORD "$history_password"
+  store FLEET_HISTORY_URL "postgresql://fleet:$history_password@postgres:5432/fleet"
+  if grep -qx '  serviceName: redis' <<<"$manifests"; then
     password=${password:-$(openssl rand -hex 24)}
     store REDIS_PASSWORD "$password"
     store FLEET_URL "redis://:$password@redis:6379/0"

@@ -4,8 +4,9 @@ metadata:
   name: api
   labels: {fleet/client: "true"}
 spec:
-  # Any number can serve jobs. Research keeps its answers in SQLite on the corpus volume, which wants one node.
+  # Any number can serve jobs. Research keeps its answers in SQLite on this pod's volume, so there is one.
   replicas: 1
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: api}
   template:
@@ -25,7 +26,7 @@ spec:
         - name: api
           image: fleet-agents:0.1.0
           command: [fleet, serve]
-          args: [--http=0.0.0.0:8700, --dir=/corpus/.fleet]
+          args: [--http=0.0.0.0:8700, --dir=/state/.fleet]
           env:
             - name: FLEET_URL
               valueFrom:
@@ -55,12 +56,21 @@ spec:
             limits: {memory: 2Gi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
-            - {name: corpus, mountPath: /corpus}
+            - {name: state, mountPath: /state}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: corpus
-          persistentVolumeClaim: {claimName: corpus}
+        - name: state
+          persistentVolumeClaim: {claimName: api}
         - {name: tmp, emptyDir: {}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: api
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}
 ---
 apiVersion: v1
 kind: Service

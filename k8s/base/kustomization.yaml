@@ -5,7 +5,6 @@ resources:
   - namespace.yaml
   - worker.yaml
   - api.yaml
-  - corpus.yaml
   - flower.yaml
   - jaeger.yaml
   - prometheus.yaml

@@ -40,6 +40,9 @@ spec:
             - name: FLEET_URL
               valueFrom:
                 secretKeyRef: {name: fleet, key: FLEET_URL}
+            - name: FLEET_HISTORY_URL
+              valueFrom:
+                secretKeyRef: {name: fleet, key: FLEET_HISTORY_URL}
             - name: ANTHROPIC_API_KEY
               valueFrom:
                 secretKeyRef: {name: fleet, key: ANTHROPIC_API_KEY, optional: true}
@@ -66,11 +69,8 @@ spec:
             limits: {memory: 2Gi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
-            - {name: corpus, mountPath: /corpus, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: corpus
-          persistentVolumeClaim: {claimName: corpus}
         - {name: tmp, emptyDir: {}}
 ---
 # Headless, so that Prometheus finds each pod by DNS, draining ones included.

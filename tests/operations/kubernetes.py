@@ -11,11 +11,7 @@ from tests.operations.programs import ROOT, SEARCH_PATH, run, running
 from tests.support.ports import free_ports
 from tests.support.waiting import wait_until
 
-TARGETS = sorted(
-    str(path.parent.relative_to(ROOT / "k8s"))
-    for folder in ("overlays", "jobs")
-    for path in (ROOT / "k8s" / folder).glob("*/kustomization.yaml")
-)
+TARGETS = sorted(f"overlays/{path.name}" for path in (ROOT / "k8s/overlays").iterdir())
 
 
 @functools.cache
@@ -29,11 +25,11 @@ def find(target, kind, name):
 
 
 def pod_of(workload):
-    return workload if workload["kind"] == "Pod" else workload["spec"]["template"]
+    return workload["spec"]["template"]
 
 
 def pods(target):
-    return [pod_of(each) for each in render(target) if each["kind"] in ("Deployment", "StatefulSet", "Job", "Pod")]
+    return [pod_of(each) for each in render(target) if each["kind"] in ("Deployment", "StatefulSet")]
 
 
 @contextmanager

@@ -26,7 +26,7 @@ spec:
       storage: true
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 """
-PINNED = r"[\w./-]+:v?\d+\.\d+\.\d+[\w-]*"
+PINNED = r"([\w./-]+:v?\d+\.|postgres:)\d+\.\d+[\w-]*"  # PostgreSQL's versions have two parts
 
 
 @pytest.fixture(scope="module")
@@ -78,11 +78,11 @@ def test_images_are_pinned_memory_is_bounded_and_no_password_is_shipped(target):
         assert re.fullmatch(PINNED, container["image"])
         assert container["resources"]["limits"]["memory"]
         for variable in container.get("env", []):
-            if re.search("KEY|AUTH|TOKEN|PASSWORD|FLEET_URL", variable["name"]):
+            if re.search("KEY|AUTH|TOKEN|PASSWORD|FLEET_URL|HISTORY_URL", variable["name"]):
                 assert "secretKeyRef" in variable["valueFrom"]
 
 
-@pytest.mark.parametrize("target", [each for each in TARGETS if each.startswith("overlays")])
+@pytest.mark.parametrize("target", TARGETS)
 def test_every_selector_and_volume_names_something_that_exists(target):
     labels = [pod["metadata"]["labels"].items() for pod in pods(target)]
     names = {(each["kind"], each["metadata"]["name"]) for each in render(target)}
@@ -116,6 +116,8 @@ def test_one_command_deploys_and_a_second_keeps_the_passwords(server):
     assert re.fullmatch("[0-9a-f]{48}", made["REDIS_PASSWORD"])
     assert re.fullmatch("[0-9a-f]{48}", made["FLEET_API_TOKEN"])
     assert made["FLEET_URL"] == f"redis://:{made['REDIS_PASSWORD']}@redis:6379/0"
+    assert re.fullmatch("[0-9a-f]{48}", made["POSTGRES_PASSWORD"])
+    assert made["FLEET_HISTORY_URL"] == f"postgresql://fleet:{made['POSTGRES_PASSWORD']}@postgres:5432/fleet"
     assert not any(value in first.stdout + first.stderr for value in made.values())
     (container,) = pod_of(get(server, "deployment/worker"))["spec"]["containers"]
     assert container["image"] == "registry.example.com:5000/agents:1.2.3"
@@ -127,12 +129,14 @@ def test_one_command_deploys_and_a_second_keeps_the_passwords(server):
     assert secret(server) == made
     # Leave the server empty, or later dry runs would be updates of these objects.
     run("kubectl", "-n", "fleet", "delete", "deployments,statefulsets", "--all", "--wait=false", env=server)
-    unblock = ["--type=merge", "-p", '{"metadata": {"finalizers": null}}']
-    run("kubectl", "-n", "fleet", "patch", "pvc/corpus", *unblock, env=server)
-    run("kubectl", "-n", "fleet", "delete", "pvc/corpus", "--wait=false", env=server)
 
 
-PASSWORDS = {"REDIS_PASSWORD": "one", "FLOWER_BASIC_AUTH": "admin:two", "FLEET_API_TOKEN": "three"}
+PASSWORDS = {
+    "REDIS_PASSWORD": "one",
+    "FLOWER_BASIC_AUTH": "admin:two",
+    "FLEET_API_TOKEN": "three",
+    "POSTGRES_PASSWORD": "four",
+}
 
 
 def compose(**env):
@@ -144,7 +148,7 @@ def test_compose_publishes_on_loopback_only_and_pins_its_images():
     done = compose(**PASSWORDS)
     assert (done.returncode, done.stderr) == (0, "")
     services = json.loads(done.stdout)["services"]
-    assert services.keys() >= {"redis", "worker", "api", "flower", "jaeger", "prometheus"}
+    assert services.keys() >= {"redis", "postgres", "worker", "api", "flower", "jaeger", "prometheus"}
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     in_kubernetes = {each["image"] for pod in pods("overlays/dev") for each in pod["spec"]["containers"]}
     assert {service["image"] for service in services.values()} == in_kubernetes

@@ -13,10 +13,14 @@ import socket
 
 import pytest
 
+from fleet import Cluster
+from fleet.event_loop import wait_for
+from fleet.stores.redis.history import announce
 from fleet.testing.server import ScriptedServer
 from tests.operations.kubernetes import find, pod_of, render
 from tests.operations.programs import ROOT, SEARCH_PATH, fetch, run, running
 from tests.support.ports import free_ports
+from tests.support.postgres import Postgres
 from tests.support.waiting import wait_until
 
 EXAMPLE = ROOT / "examples/research"
@@ -29,11 +33,10 @@ class Node(contextlib.ExitStack):
         self.secret["FLEET_API_TOKEN"] = secrets.token_hex()
         self.ports = dict(zip((6379, 9464, 5555, 8700), free_ports(4), strict=True))
         self.collector = self.enter_context(ScriptedServer())
-        shutil.copytree(EXAMPLE / "handbook", folder / "corpus/documents")
-        shutil.copy(EXAMPLE / "questions.csv", folder / "corpus")
+        self.secret["FLEET_HISTORY_URL"] = self.enter_context(contextlib.closing(Postgres())).url()
 
     def localise(self, text):
-        text = re.sub(r"^/(?=corpus|data|etc)|(?<==)/(?=corpus|etc)", f"{self.folder}/", text)
+        text = re.sub(r"^/(?=state|data|etc)|(?<==)/(?=state|etc)", f"{self.folder}/", text)
         text = re.sub(r"0\.0\.0\.0:(\d+)", lambda found: f"127.0.0.1:{self.ports[int(found[1])]}", text)
         return re.sub(r"http://(jaeger|collector):4318", self.collector.url, text)
 
@@ -77,11 +80,21 @@ class Node(contextlib.ExitStack):
         program, *args = probe["exec"]["command"]
         return run(program, "-p", ports["redis"], *args, env=env, check=False).returncode == 0
 
-    def research(self):
-        job = self.start("jobs/research", "Job", "research", "--model=offline")
-        assert job.wait(100) == 0, (self.folder / "research.log").read_text()
-        with (self.folder / "corpus/answers.csv").open(encoding="utf-8-sig") as answers:
-            return list(csv.DictReader(answers))
+    def research(self, target):
+        """Gives the answers and the worker. The documents are gone before the worker takes its first row."""
+        desk = self.folder / "desk"
+        shutil.copytree(EXAMPLE, desk)
+        env = {"FLEET_URL": self.localise(self.secret["FLEET_URL"]), "XDG_CACHE_HOME": str(desk / ".cache")}
+        cluster = self.enter_context(Cluster(env["FLEET_URL"]))
+        wait_for(announce(cluster.store.link, self.secret["FLEET_HISTORY_URL"]))  # as any earlier worker did
+        job = [desk / "questions.csv", "--corpus", desk / "handbook", "--model=offline", "--dir", desk / ".fleet"]
+        run("fleet", "research", *job, "--detach", env=env)
+        shutil.rmtree(desk / "handbook")
+        worker = self.start(target, "Deployment", "worker")
+        wait_until(lambda: not cluster.jobs(only_open=True), seconds=100)
+        run("fleet", "export", "--dir", desk / ".fleet", "--out", desk / "answers.csv", env=env)
+        with (desk / "answers.csv").open(encoding="utf-8-sig") as answers:
+            return list(csv.DictReader(answers)), worker
 
 
 @pytest.fixture
@@ -90,25 +103,24 @@ def node(tmp_path):
         yield node
 
 
-def test_the_pods_of_an_overlay_answer_the_research_job(node):
+def test_the_pods_of_an_overlay_answer_a_research_job_from_another_machine(node):
     password, port = secrets.token_hex(), node.ports[6379]
     node.secret |= {"REDIS_PASSWORD": password, "FLEET_URL": f"redis://:{password}@127.0.0.1:{port}/0"}
     node.start("overlays/production", "StatefulSet", "redis", "--port", port, "--bind", "127.0.0.1")
     assert "NOAUTH" in run("redis-cli", "-p", port, "ping").stdout
-    worker = node.start("overlays/production", "Deployment", "worker")
     node.start("overlays/production", "Deployment", "flower")
     assert fetch(f"http://127.0.0.1:{node.ports[5555]}/")[0] == 401
     api = node.start("overlays/production", "Deployment", "api")
     jobs = f"http://127.0.0.1:{node.ports[8700]}/v1/jobs"
     assert fetch(jobs)[0] == 401
 
-    rows = node.research()
+    rows, worker = node.research("overlays/production")
     listed = run("curl", "-sf", "--oauth2-bearer", node.secret["FLEET_API_TOKEN"], jobs).stdout
     assert [job["items_finished"] for job in json.loads(listed)["jobs"]] == [10]
     api.terminate()
     assert api.wait(30) == 0
     assert len(rows) == 10
-    assert sum(bool(row["sources"]) for row in rows) >= 8
+    assert sum(row["status"] == "answered" for row in rows) >= 8
     findings = json.loads(run("fleet", "doctor", "--json", env={"FLEET_URL": node.secret["FLEET_URL"]}).stdout)
     assert {each["check"] for each in findings if each["level"] != "ok"} == {"key", "collector"}  # not in its env
     worker.terminate()
@@ -135,11 +147,7 @@ def test_the_external_overlay_reaches_a_redis_over_tls_and_only_one_that_it_trus
     url = f"rediss://:{password}@127.0.0.1:{port}/0"
     assert "certificate verify failed" in run("fleet", "jobs", env={"FLEET_URL": url}, check=False).stderr
     node.secret["FLEET_URL"] = f"{url}?ssl_ca_certs=/etc/redis-ca/ca.crt"
-    for target, kind, name in [
-        ("overlays/external-redis", "Deployment", "worker"),
-        ("jobs/research", "Job", "research"),
-    ]:
-        (container,) = pod_of(find(target, kind, name))["spec"]["containers"]
-        assert "/etc/redis-ca" in [mount["mountPath"] for mount in container["volumeMounts"]]
-    node.start("overlays/external-redis", "Deployment", "worker")
-    assert len(node.research()) == 10
+    (container,) = pod_of(find("overlays/external-redis", "Deployment", "worker"))["spec"]["containers"]
+    assert "/etc/redis-ca" in [mount["mountPath"] for mount in container["volumeMounts"]]
+    rows, _ = node.research("overlays/external-redis")
+    assert sum(row["status"] == "answered" for row in rows) >= 8

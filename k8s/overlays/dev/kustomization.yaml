@@ -1,4 +1,4 @@
-# One node (kind, minikube, Docker Desktop): small requests, and no shared storage class needed.
+# One node (kind, minikube, Docker Desktop), with small requests.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: fleet
@@ -6,12 +6,10 @@ resources:
   - ../../base
 components:
   - ../../components/redis
+  - ../../components/postgres
 replicas:
   - {name: worker, count: 2}
 patches:
-  - target: {kind: PersistentVolumeClaim, name: corpus}
-    patch: |-
-      - {op: replace, path: /spec/accessModes, value: [ReadWriteOnce]}
-  - target: {name: worker|redis, kind: Deployment|StatefulSet}
+  - target: {name: worker|redis|postgres, kind: Deployment|StatefulSet}
     patch: |-
       - {op: replace, path: /spec/template/spec/containers/0/resources/requests, value: {cpu: 100m, memory: 256Mi}}

@@ -6,6 +6,7 @@ resources:
   - ../../base
   - network.yaml
 components:
+  - ../../components/postgres
   - ../../components/collector
   - ../../components/redis-ca
 replicas:
