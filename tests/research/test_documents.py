@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
-from openpyxl.styles import Font
+from openpyxl.styles import Font, PatternFill
 
 from fleet.research.documents import reading
 from fleet.research.documents.document import Unreadable
@@ -215,6 +215,28 @@ def test_rows_are_not_labelled_by_a_first_row_of_values_or_by_the_table_above():
 @pytest.mark.parametrize("text", ["A PDF starts with\n%PDF-1.4", "name: x\nmessage-id: 5", "<!-- a -->\n# Title"])
 def test_text_that_only_resembles_another_format_is_read_as_it_is(text):
     assert lines("notes.txt", text) == text.split("\n")
+
+
+def test_white_text_is_left_out_unless_something_may_be_behind_it():
+    page = '<p>Seen <span style="color: #FFF">unseen</span><span style="position:absolute; left:-9999px">far</span>'
+    assert lines("a.html", page) == ["Seen"]
+    assert lines("a.html", f'<body bgcolor="black">{page}') == ["Seen unseen"]
+    rich = r"{\rtf1{\colortbl;\red255\green255\blue255;\red0\green0\blue0;}Seen {%s\cf1 unseen}}"
+    assert (lines("a.rtf", rich % ""), lines("a.rtf", rich % r"\cb2")) == (["Seen"], ["Seen unseen"])
+    content = """<d><style name="W"><text-properties color="#ffffff"/></style>
+    <body><text><p>Seen <span style-name="W">unseen</span></p></text></body></d>"""
+    assert lines("a.odt", zipped({"mimetype": "opendocument", "content.xml": content})) == ["Seen"]
+    book = openpyxl.Workbook()
+    book.active.append(["Seen", "unseen"])
+    book.active["A1"].font = book.active["B1"].font = Font(color="FFFFFF")
+    book.active["A1"].fill = PatternFill("solid", fgColor="000080")
+    assert lines("a.xlsx", saved(book)) == ["# Sheet", "Seen"]
+
+
+def test_a_mailbox_gives_each_message_its_place():
+    message = "From a@example.com Mon Mar 16 09:00:00 2026\nContent-Transfer-Encoding: base64\n\n{}\n\n"
+    document = extract("inbox", (message.format("T25l") + message.format("VHdv")).encode())
+    assert place(document, "Two") == "message 2.eml, line 2"
 
 
 def test_a_page_that_leaves_its_font_tags_open_is_read():

@@ -89,6 +89,18 @@ def test_columns_of_prose_are_read_one_after_the_other(texts):
     assert lines(drawn([(220, 740, "Terms and conditions"), *texts])) == ["Terms and conditions", *LEFT, *RIGHT]
 
 
+def test_two_tables_side_by_side_are_read_one_after_the_other():
+    second = [(x / 2 + 300, y, text) for x, y, text in CELLS]
+    first = [(x / 2, y, text) for x, y, text in CELLS]
+
+    def page(canvas):
+        canvas.setFontSize(6)
+        for item in [*first, *second]:
+            canvas.drawString(*item)
+
+    assert lines(drawn(page)) == LABELLED * 2
+
+
 def test_numbered_clauses_are_not_a_table():
     clauses = [("1.1", "Fees are due monthly."), ("1.2", "Taxes are extra."), ("(a)", "Including VAT.")]
     texts = [

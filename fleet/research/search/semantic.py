@@ -1,5 +1,6 @@
 """Search by meaning: the vectors of a corpus's passages, all compared with the query's."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from fleet.research.search.records import passage_spans, unpacked
 
 # Small models are trained on a few sentences, so a passage has several vectors and scores as the best of them.
 _PIECE_CHARS = 400
+_ONLY_ENGLISH = re.compile(r"(?i)\b(the|and|how|what|which|why|with|that|this|does|you)\b")
 _ENGLISH_SHARE = 0.7  # of the score, where both the query and the text are English
 
 
@@ -85,6 +87,8 @@ class Meanings:
     def _in_english(self, text: str) -> Any:
         """The English model's vector, or zeros for text in another language."""
         is_latin = sum(char > "\u024f" and char.isalpha() for char in text) * 10 < len(text)
-        if self._english and is_latin and language_of(text, least=2) == ENGLISH and self._english.knows_the_words(text):
-            return self._english.embed(text)
-        return self._none
+        if not (self._english and is_latin and language_of(text, least=2) == ENGLISH):
+            return self._none
+        # A few keywords, or a language with no list of stop words, are taken for English too.
+        is_sure = _ONLY_ENGLISH.search(text) or self._english.knows_the_words(text)
+        return self._english.embed(text) if is_sure else self._none

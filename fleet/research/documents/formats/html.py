@@ -26,6 +26,8 @@ _HIDING = {
     "visibility": "hidden|collapse",
     "opacity": r"0(\.0*)?%?",
     "font-size": r"0(\.0*)?[a-z%]*",
+    "color": r"white|#fff(fff)?|rgb\( *255, *255, *255 *\)",
+    "left": r"-\d{4,}px",
     "text-decoration": ".*line-through.*",
     "text-decoration-line": ".*line-through.*",
 }
@@ -49,7 +51,7 @@ def blocks(html: str, out: Reading) -> list[tuple[int, Block]]:
         raise Unreadable("it is damaged HTML")
     if root is None:
         return []
-    unseen = _unseen(root)
+    unseen = _unseen(root, on_white=not re.search(r"(?i)background|bgcolor|stylesheet|@import", html))
     # Old pages leave these open by the hundred, which would nest them too deeply to walk.
     for element in root.iter("font", "b", "i", "u"):
         element.tag = element.tag if element in unseen else "plain"
@@ -160,7 +162,7 @@ def _form_value(control: Element) -> str:
     return "" if kind in ("hidden", "password", "submit", "button", "reset") else control.get("value", "")
 
 
-def _unseen(root: Element) -> set[Element]:
+def _unseen(root: Element, on_white: bool) -> set[Element]:
     """The elements that a browser would hide or strike, by their tags, their own style or the page's style sheets."""
     matcher, has_rules = cssselect2.Matcher(), False
     for sheet in root.iter("style"):
@@ -179,6 +181,8 @@ def _unseen(root: Element) -> set[Element]:
         style = styles.get(element, {}) | dict(_settings(element.get("style")))
         if len(element):  # A size of nothing is a layout trick on a container, whose children set their own.
             style.pop("font-size", None)
+        if not on_white or len(element):
+            style.pop("color", None)
         is_hidden = element.tag in _UNSEEN or "hidden" in element.attrib or element.get("role") == "navigation"
         is_hidden = is_hidden or any(re.fullmatch(_HIDING[key], value) for key, value in style.items())
         # A page hides its whole body only until a script has run.

@@ -13,6 +13,7 @@ from fleet.research.documents.reading import Block, Reading
 from fleet.research.documents.tables import MAX_COLUMNS, Row, Table, flattened
 
 _PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4, "pt": 72}
+_MAY_BE_SHADED = ("table-cell", "frame", "custom-shape", "section", "master-page")
 # Removed text, comments, descriptions of pictures, a number as last shown, and an index's template.
 _NOT_TEXT = frozenset(["tracked-changes", "annotation", "title", "desc", "number", "forms", "table-of-content-source"])
 
@@ -114,12 +115,14 @@ class _Text:
     def _look(self, style_name: str, steps: int = 20) -> dict[str, str]:
         if (style := self._styles.get(style_name)) is None or not steps:
             return {}
-        own = {key.rpartition("}")[2]: v for item in find_all(style, "text-properties") for key, v in item.items()}
+        own = {key.rpartition("}")[2]: v for item in style for key, v in item.items()}
         return self._look(attribute(style, "parent-style-name"), steps - 1) | own
 
     def _inline(self, element: Element, inherited: dict[str, str]) -> str:
         look = inherited | self._look(attribute(element, "style-name"))
         is_seen = look.get("display") != "none" and look.get("text-line-through-style", "none") == "none"
+        if look.get("color") == "#ffffff" and look.get("background-color", "transparent") == "transparent":
+            is_seen = is_seen and any(name(outer) in _MAY_BE_SHADED for outer in element.iterancestors())
         is_raised = look.get("text-position", "0")[0] not in "0-" and not look["text-position"].startswith("sub")
 
         def own(text: str | None) -> str:

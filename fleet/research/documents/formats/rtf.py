@@ -15,6 +15,8 @@ _MAX_NESTING = 1000
 _TOKEN = re.compile(rb"\\([a-zA-Z]+)(-?\d{1,10})? ?|((?:\\'[0-9a-fA-F]{2}|[^\\{}])++)|\\(.)|([{}])", re.DOTALL)
 _ESCAPE = re.compile(rb"\\'(..)|[\r\n]")
 _SAVED = re.compile(rb"\\revtim\s*\\yr(\d+)\s*\\mo(\d+)\s*\\dy(\d+)")
+_COLOURS = re.compile(rb"\\colortbl([^}]*)")
+_SHADING = re.compile(rb"\\(?:(?:cl|ch)?cbpat|cb|highlight)[1-9]|\\shp|\\background")
 _NOT_TEXT = {"colortbl", "stylesheet", "info", "pict", "objdata", "fldinst", "annotation", "nonesttables", "xe", "tc"}
 _ASIDE = {"footnote", "shptxt", *(side + page for side in ("header", "footer") for page in ("", "l", "r", "f"))}
 _UNSEEN = {"strike", "striked", "v", "deleted"}
@@ -42,7 +44,8 @@ def read(data: bytes, out: Reading) -> None:
     if saved := _SAVED.search(data):
         with suppress(ValueError):
             out.date = date(*map(int, saved.groups())).isoformat()
-    parser = _Parser()
+    colours = found[1].split(b";") if (found := _COLOURS.search(data)) and not _SHADING.search(data) else []
+    parser = _Parser({index for index, colour in enumerate(colours) if rb"\red255\green255\blue255" in colour})
     parser.parse(data)
     out.add_blocks(parser.blocks, "paragraph")
     if parser.groups:
@@ -50,7 +53,9 @@ def read(data: bytes, out: Reading) -> None:
 
 
 class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, white: set[int]) -> None:
+        """``white`` has the numbers of the colours that cannot be seen."""
+        self._white = white
         self.blocks: list[Block] = []
         self.groups: list[_Group] = []
         self._group = _Group()
@@ -124,6 +129,8 @@ class _Parser:
         group = self._group
         if word in _UNSEEN:
             group.unseen = group.unseen - {word} if number == 0 else group.unseen | {word}
+        elif word == "cf":
+            group.unseen = group.unseen | {word} if number in self._white else group.unseen - {word}
         elif word == "plain":
             group.unseen, group.raised = frozenset(), False
         elif word in ("super", "nosupersub", "sub", "up"):

@@ -24,6 +24,7 @@ from fleet.research.documents.tables import MAX_COLUMNS, Row
 from fleet.research.documents.text import shown_value
 
 _YES = ("1", "true")
+_HIDING = ";;;"  # the format that shows nothing
 _UNIT = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|([$€£¥])')
 _CELL_BYTES = 8  # what a place in a row costs, to count a sparse or merged sheet against the limit on unpacking
 
@@ -67,8 +68,10 @@ class _Workbook:
         for index, style in enumerate(find_all(styles, "cellXfs/xf")):
             font, pattern = fonts.get(int(style.get("fontId", 0))), int(style.get("numFmtId", 0))
             is_asian_date = 27 <= pattern <= 36 or 50 <= pattern <= 58
+            colour = find(font, "color")
+            is_white = attribute(colour, "rgb")[-6:].upper() == "FFFFFF" and style.get("fillId", "0") == "0"
             self._looks[str(index)] = _Look(
-                patterns.get(pattern, "yyyy-mm-dd" if is_asian_date else "General"),
+                _HIDING if is_white else patterns.get(pattern, "yyyy-mm-dd" if is_asian_date else "General"),
                 value(font, "name"),
                 is_on(find(font, "strike")),
                 is_on(find(font, "b")),
@@ -144,7 +147,7 @@ class _Workbook:
 
     def _text(self, cell: Element, look: _Look) -> str:
         kind, stored = cell.get("t", "n"), cell.findtext("{*}v") or ""
-        if look.pattern == ";;;":  # the format that hides a value
+        if look.pattern == _HIDING:
             return ""
         if kind == "inlineStr" or (kind == "s" and stored):
             return symbols(_string(self._strings[int(stored)] if kind == "s" else find(cell, "is"), look), look.font)

@@ -89,15 +89,27 @@ def _prose_columns(lines: list[Line], rules: list[Box]) -> tuple[int, list[list[
 def _are_columns(left: Line, right: Line, lines: list[Line], gutter: float, rules: list[Box]) -> bool:
     drawn = sorted([*left, *right], key=lambda fragment: fragment.order)
     crossings = sum((one.box.left < gutter) != (two.box.left < gutter) for one, two in pairwise(drawn))
-    shared = sum(line[0].box.left < gutter <= line[-1].box.left for line in lines)
+    shared = sum(any(_are_level(one, two, gutter) for one in line for two in line) for line in lines)
     shorter = min(len(lines_of(left)), len(lines_of(right)))
     both_flow = _flows(left) and _flows(right)
     top, bottom = lines[0][0].box.middle, lines[-1][0].box.middle
-    if sum(rule.left < gutter - _GUTTER and gutter < rule.right and top < rule.top < bottom for rule in rules) > 1:
+    edge = max(fragment.box.right for fragment in left)
+    if sum(rule.left < edge and gutter < rule.right and top < rule.top < bottom for rule in rules) > 1:
         return False
     if crossings <= 2 or crossings * 8 < shorter:  # One side was drawn after the other.
-        return shorter > 2 and (shared < 0.7 * shorter or (both_flow and (_wraps(left) or shorter > 8)))
+        is_prose = both_flow and (_wraps(left) or shorter > 8)
+        return shorter > 2 and (shared < 0.7 * shorter or is_prose or (_has_rows(left) and _has_rows(right)))
     return both_flow and crossings > 1.5 * shorter and _wraps(left) and _wraps(right)
+
+
+def _are_level(left: Fragment, right: Fragment, gutter: float) -> bool:
+    return left.box.left < gutter <= right.box.left and abs(left.box.middle - right.box.middle) < 0.2 * left.size
+
+
+def _has_rows(side: Line) -> bool:
+    """Whether it is a table of its own, drawn row by row."""
+    pairs = pairwise(sorted(side, key=lambda fragment: fragment.order))
+    return sum(one.box.right < two.box.left and two.box.top < one.box.bottom for one, two in pairs) * 5 > len(side)
 
 
 def _flows(side: Line) -> bool:
