@@ -49,7 +49,9 @@ def programs_in(page):
     return programs
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/reference.md", "docs/batches.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/reference.md", "docs/web-service.md", "docs/batches.md"]
+)
 def test_the_examples_run_and_print_what_they_say(page, tmp_path):
     programs = programs_in(page)
     assert programs, f"{page} has no Python examples"

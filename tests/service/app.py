@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from fleet import Agent, Price, ToolContext, agent_factory, job_context, lifespan, tool
+from fleet import Agent, FatalToolError, Price, ToolContext, agent_factory, job_context, lifespan, tool
 from fleet.channels import Webhook, register
 from fleet.models import ModelError
 from fleet.models.base import ErrorKind
@@ -62,6 +62,12 @@ def refund(amount: int) -> str:
     return f"refunded {amount}"
 
 
+@tool
+def explode() -> str:
+    """Fails the whole tree"""
+    raise FatalToolError("the warehouse is on fire")
+
+
 class OnlyAdmins(Permission):
     def check(self, call, tool):
         return Denied("not an admin") if call.name == "look" and not job_context().data.get("admin") else None
@@ -72,7 +78,7 @@ class SmallRefunds(Permission):
         return Denied("too much") if call.name == "refund" and call.args["amount"] > 100 else None
 
 
-clerk = actor("clerk", whoami, wait_at, look)
+clerk = actor("clerk", whoami, wait_at, look, explode)
 desk = actor("desk", whoami, wait_at, consult, look, clerk)
 guarded = actor("guarded", clerk, permissions=[OnlyAdmins(), AllowByName("*")])
 cashier = actor("cashier", refund, permissions=[SmallRefunds(), DecideByHuman()])

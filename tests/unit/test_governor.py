@@ -81,10 +81,10 @@ class World:
             headers[f"{header}-remaining"] = str(int(max(sizes[name] - self.used[name], 0)))
         return fits, headers
 
-    async def call(self, worker=0, job="job", priority=0, tokens=100, output=20):
+    async def call(self, worker=0, job="job", priority=0, tokens=100, output=20, tenant=""):
         governor = self.governors[worker % len(self.governors)]
         while True:
-            ticket = None if governor.open else await governor.ticket(job, priority, tokens * 3, 8192)
+            ticket = None if governor.open else await governor.ticket(job, priority, tokens * 3, 8192, tenant=tenant)
             await asyncio.sleep(random.uniform(0, 0.01))
             fits, headers = self.admit(tokens)
             if fits:
@@ -260,6 +260,19 @@ def test_jobs_share_evenly_however_many_workers_hold_their_calls():
         world = World(workers=4, requests=6000)
         await asyncio.gather(*(world.call(n % 3, "wide") for n in range(900)), world.calls(900, worker=3, job="narrow"))
         assert 450 < [job for _, job in world.accepted[:1000]].count("narrow") < 550
+
+    simulate(main())
+
+
+@pytest.mark.parametrize("worker", [0, 2])
+def test_tenants_share_evenly_however_many_jobs_each_has(worker):
+    async def main():
+        world = World(requests=6000)
+        many = [world.call(n % 2, f"job {n % 200}", tenant="many") for n in range(600)]
+        await asyncio.gather(*many, world.calls(400, worker=worker, job="one", tenant="few"))
+        first = [job for _, job in world.accepted[:600]]
+        assert 250 < first.count("one") < 350
+        assert len(set(first)) > 150
 
     simulate(main())
 
