@@ -1,6 +1,7 @@
 """Run a large job while everything around it goes wrong, then check every promise.
 
-Workers are killed and frozen, and Redis is restarted. The workers are of two releases, and the older one lacks an
+Workers are killed and frozen, also in the middle of moving runs to the history, and Redis and PostgreSQL are
+restarted. The workers are of two releases, and the older one lacks an
 agent and cannot read all that the newer one stores. Beside the large job run agents whose own code raises or calls
 sys.exit(), and small jobs with a key of the wrong type, which makes Fleet's Lua script fail.
 
@@ -10,6 +11,7 @@ It uses the agents and checks of tests/faults, and exits with 1 if a promise was
 """
 
 import argparse
+import contextlib
 import functools
 import importlib
 import logging
@@ -29,12 +31,21 @@ from fleet.stores.redis.store import LEASE_SECONDS
 from tests.faults import promises, unruly
 from tests.faults.plans import call, child, expected, fan, inside, plan, unmarked, windowed
 from tests.faults.rig import Rig
+from tests.support.postgres import Postgres
 from tests.support.waiting import wait_until
 
 SUBAGENTS_AN_ITEM = 20
 OLD, NEW = unruly.__name__, "tests.faults.next_release"
 APPS, OPTIONS = (OLD, NEW, NEW), ("--concurrency", "100", "--log-level", "warning")
-FAULTS = ("kill", "freeze", "kill", "Redis killed", "kill", "freeze", "Redis stopped", "kill", "freeze", "kill")
+FAULTS = (
+    "kill",
+    "freeze",
+    "kill before a move's write",
+    "Redis killed",
+    "kill after a move's write",
+    "database killed",
+)
+FAULTS += ("Redis stopped", "kill", "freeze", "kill", "freeze", "kill")
 SPOILED_KEYS = ("fleet:kids:{}", "fleet:job:{}:halts", "fleet:job:{}:setups", "fleet:job:{}:backlog:fleet")
 
 
@@ -54,10 +65,11 @@ def item(name, seconds):
 
 
 class Saboteur:
-    def __init__(self, rig, chance, lease):
+    def __init__(self, rig, database, chance, lease):
+        self.database = database
         self.rig, self.chance, self.lease = rig, chance, lease
         self.frozen = {}  # process id -> when it wakes
-        self.woken = []
+        self.woken, self.doomed = [], 0
         self.apps = {rig.start_worker(*OPTIONS, app=app): app for app in APPS}  # by process id
         self.spoiled = {}  # key -> when it is repaired
         self.bystanders = []
@@ -67,12 +79,17 @@ class Saboteur:
             del self.frozen[pid]
             self.woken.append((pid, len(self.rig.journal())))
             os.kill(pid, signal.SIGCONT)
+
         for key in [key for key, until in self.spoiled.items() if time.monotonic() > until]:
             del self.spoiled[key]
             if self.rig.redis.client.type(key) == b"stream":
                 self.rig.redis.client.delete(key)
-        if not all(process.is_alive() for process in self.rig.workers.values()):
-            raise SystemExit(f"A worker died by itself:\n{self.rig.log[-3000:]}")
+        for pid in [pid for pid, process in self.rig.workers.items() if not process.is_alive()]:
+            if not self.doomed or self.rig.workers[pid].exitcode != -signal.SIGKILL:
+                raise SystemExit(f"A worker died by itself:\n{self.rig.log[-3000:]}")
+            self.doomed -= 1
+            self.frozen.pop(pid, None)
+            self.replace(pid)
 
     def first_after_waking(self, attempts):
         """A worker can freeze between checking its lease and making a call. That one call goes out when it wakes."""
@@ -85,6 +102,13 @@ class Saboteur:
             rig.redis.stop(signal.SIGKILL if fault == "Redis killed" else signal.SIGTERM)
             time.sleep(self.chance.uniform(0, self.lease / 2))
             return rig.redis.start()
+        if "move" in fault:  # the next worker to get there kills itself
+            self.doomed += 1
+            return (rig.folder / f"die-{fault.split()[1]}-writing-{os.urandom(4).hex()}").touch()
+        if fault.startswith("database"):
+            self.database.stop()
+            time.sleep(self.chance.uniform(0, self.lease / 2))
+            return self.database.start()
         if len(self.frozen) == len(APPS):
             self.frozen[min(self.frozen, key=self.frozen.get)] = 0
             self.mend()
@@ -93,8 +117,11 @@ class Saboteur:
             os.kill(pid, signal.SIGSTOP)
             self.frozen[pid] = time.monotonic() + self.chance.uniform(0.5, 2) * self.lease
         else:
-            rig.stop_worker(pid)
-            self.apps[rig.start_worker(*OPTIONS, app=self.apps[pid])] = self.apps[pid]
+            self.replace(pid)
+
+    def replace(self, pid):
+        self.rig.stop_worker(pid)
+        self.apps[self.rig.start_worker(*OPTIONS, app=self.apps[pid])] = self.apps[pid]
 
     def spoil(self):
         """Start a small job, one of whose keys has the wrong type for a lease."""
@@ -123,7 +150,9 @@ def submit(cluster, args):
         ("guardian", slips, calm.get, {"window": 3}),
     ]
     return {
-        cluster.map(agent, prompts, Limits(budget=100), **options): list(map(answer_to, prompts))
+        cluster.map(agent, prompts, Limits(budget=100), meta={"checked": True}, **options): list(
+            map(answer_to, prompts)
+        )
         for agent, prompts, answer_to, options in batches
     }
 
@@ -147,7 +176,9 @@ def run(rig, saboteur, jobs, args):
             struck[fault] += 1
             del due[0]
         time.sleep(0.05)
-    while saboteur.frozen or saboteur.spoiled:  # frozen workers must get their chance to do harm
+    while saboteur.frozen or saboteur.spoiled or saboteur.doomed:  # each must get its chance to do harm
+        if saboteur.doomed and not rig.redis.client.exists("fleet:to-move"):
+            rig.cluster.submit("root", plan("something to move"))
         saboteur.mend()
         time.sleep(0.1)
     for pid in list(rig.workers):
@@ -168,8 +199,13 @@ def main():
     args = parser.parse_args()
     importlib.import_module(NEW)  # to read what it stores; not at the top, which the older workers import too
     logging.getLogger("fleet").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as folder, Rig(folder, args.lease, appendfsync=args.appendfsync) as rig:
-        saboteur = Saboteur(rig, random.Random(args.seed), args.lease)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Postgres()) as database,
+        Rig(folder, args.lease, appendfsync=args.appendfsync) as rig,
+    ):
+        rig.env["FLEET_HISTORY_URL"] = database.url()
+        saboteur = Saboteur(rig, database, random.Random(args.seed), args.lease)
         jobs, began = submit(rig.cluster, args), time.monotonic()
         struck, attempts = run(rig, saboteur, jobs, args), rig.journal()
         seconds, late = time.monotonic() - began, saboteur.first_after_waking(attempts)
@@ -187,6 +223,9 @@ def main():
             "jobs with a spoiled key that never ended": [j.id for j in saboteur.bystanders if not j.progress().ended],
             "replies not counted once": [None] * sum(abs(promises.miscounted(job, stored[job])) for job in jobs),
         }
+        counted = rig.cluster.stats("tenant", where={"checked": True})[""].total
+        broken["runs lost or doubled in the history's statistics"] = [None] * abs(counted - len(states))
+        moved = sum(not rig.redis.client.exists(f"fleet:run:{state.id}") for state in states)
         rig.cluster.prune()
         broken["keys leaked"] = promises.leaked(rig.redis.client)
         old = {pid for pid, app in saboteur.apps.items() if app == OLD}
@@ -195,6 +234,7 @@ def main():
     unknown = sum(getattr(entry, "outcome", "") == "unknown" for state in states for entry in state.history)
     print(f"{args.subagents:,} subagents in {len(right) - slips:,} trees, {seconds:.0f} s, seed {args.seed}")
     print("faults:", ", ".join(f"{count} {fault}" for fault, count in sorted(struck.items())))
+    print(f"{moved:,} of {len(states):,} runs had left Redis for the history by the end")
     print(f"{slips:,} more trees raised or exited in a tool, validate, rule, reporter or factory")
     print("jobs with a spoiled key:", ", ".join(f"{count} {status}" for status, count in sorted(bystanders.items())))
     print(f"{sum(attempt['pid'] in old for attempt in attempts):,} attempts were made on the older release")

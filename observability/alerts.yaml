@@ -21,7 +21,20 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Redis is at {{ $value | humanizePercentage }} of maxmemory. From 60%, new work waits. Run `fleet prune` or raise it."
+          summary: "Redis is at {{ $value | humanizePercentage }} of maxmemory. From 65%, new runs wait. Raise it, or with no history database run `fleet prune`."
+
+      - alert: FleetHistoryIsFailing
+        expr: max(fleet_history_failing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Finished runs cannot move to the history database, and work will wait once Redis is full. `fleet doctor` gives the cause."
+
+      - alert: FleetHistoryIsBehind
+        expr: min_over_time(max(fleet_history_backlog)[10m:]) > 50000
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} finished runs wait to move. The history database is slower than the workers."
 
       - alert: FleetRedisIsSaturated
         expr: max(rate(fleet_redis_cpu_seconds_total[5m])) > 0.7

@@ -31,7 +31,7 @@ _COMMANDS = {
     "approvals": ("approvals", "list, approve and deny calls that wait for a person"),
     "prune": ("prune", "remove or archive finished work"),
     "flower": ("flower", "start Flower for a cluster"),
-    "doctor": ("doctor", "check Redis, the workers, the key and the collector"),
+    "doctor": ("doctor", "check Redis, the history, the workers, the key and the collector"),
 }
 _LIST = "\n".join(f"  {name:11}{summary}" for name, (_, summary) in _COMMANDS.items())
 _HELP = f"""usage: fleet COMMAND [OPTIONS]

@@ -9,7 +9,14 @@ import tempfile
 
 from fleet.cli.connection import cluster_arguments, has_cluster, open_cluster
 from fleet.cli.terminal import say, show_json, show_table
-from fleet.cluster.client.diagnostics import Finding, check_collector, check_key, check_redis, check_workers
+from fleet.cluster.client.diagnostics import (
+    Finding,
+    check_collector,
+    check_history,
+    check_key,
+    check_redis,
+    check_workers,
+)
 from fleet.core.errors import FleetError
 
 _DEFAULT_MODEL = "claude-haiku-5-5"
@@ -55,6 +62,6 @@ def _check_cluster(args: argparse.Namespace) -> list[Finding]:
             args.dir = stack.enter_context(tempfile.TemporaryDirectory())
         try:
             cluster = stack.enter_context(open_cluster(args))
-            return [*check_redis(cluster), *check_workers(cluster)]
+            return [*check_redis(cluster), check_history(cluster), *check_workers(cluster)]
         except FleetError as error:
             return [Finding("redis", "failed", str(error))]

@@ -1,13 +1,20 @@
 """The app of app.py, with agents whose own code fails. A prompt says where and how, as in "rule exit"."""
 
+import contextlib
+import os
+import signal
 import sys
 
 from pydantic import BaseModel
 
 from fleet import Agent, Price, Reporter, ToolError, agent_factory, agent_tool, tool
 from fleet.permissions import Allowed, Permission
+from fleet.stores.redis.mover import Mover
 from fleet.testing import FakeModel, tool_call
-from tests.faults.app import root  # noqa: F401
+from tests.faults.app import (
+    folder,
+    root,  # noqa: F401
+)
 
 PLACES = ("tool", "async_tool", "validate", "rule", "reporter", "factory", "tool_factory")
 PROMPTS = [f"{place} {how}" for place in PLACES for how in ("raise", "exit")]
@@ -95,3 +102,20 @@ def _make_for(input):
 built = agent_tool(name="built", description="Works", input=Task, create_agent=_make_for, prompt=lambda x: x.prompt)
 _tools = [_child(), use_factory, built]
 guardian = Agent(_script(["child", "use_factory", "built"]), name="guardian", tools=_tools, reporter=None)
+
+
+def _die_if_asked(when):
+    with contextlib.suppress(FileNotFoundError, KeyError, StopIteration):
+        next(folder().glob(f"die-{when}-writing-*")).unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def _write_or_die(*args, write=Mover._write):
+    """A move that a file in the rig's folder can cut short, on either side of its write."""
+    _die_if_asked("before")
+    written = await write(*args)
+    _die_if_asked("after")
+    return written
+
+
+Mover._write = _write_or_die

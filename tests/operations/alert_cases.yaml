@@ -31,6 +31,8 @@ tests:
       - {series: fleet_redis_memory_bytes, values: 900x70}
       - {series: fleet_redis_memory_limit_bytes, values: 1000x70}
       - {series: fleet_redis_cpu_seconds_total, values: 0+55x70}
+      - {series: fleet_history_failing, values: 1x70}
+      - {series: fleet_history_backlog, values: 90000x70}
       - {series: 'fleet_backlog{waiting_for="workers"}', values: 5000x70}
       - {series: 'fleet_runs{state="running"}', values: 0x70}
       - {series: 'fleet_jobs{status="paused"}', values: 1x70}
@@ -44,4 +46,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 65m
-        exp_samples: [{labels: "{}", value: 12}]
+        exp_samples: [{labels: "{}", value: 14}]

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from fleet.cluster.client.cluster import Cluster
+from fleet.core.errors import FleetError
 from fleet.event_loop import wait_for
+from fleet.stores.history.database import Sql
+from fleet.stores.redis import history
 from fleet.stores.redis.snapshots import JobStatus
 from fleet.telemetry import collector, otlp, trace_settings
 
@@ -57,6 +60,20 @@ def check_redis(cluster: Cluster) -> Iterator[Finding]:
         yield Finding("memory", "warning", f"{memory}, so new work will wait. Run `fleet prune`, or raise maxmemory.")
     else:
         yield Finding("memory", "ok", memory)
+
+
+def check_history(cluster: Cluster) -> Finding:
+    link = cluster.store.link
+    if not (database := wait_for(history.database_of(link))):
+        return Finding("history", "ok", "in Redis until it is pruned, since no worker has FLEET_HISTORY_URL")
+    try:
+        size = wait_for(database.read(Sql.size))
+    except FleetError as error:
+        return Finding("history", "failed", str(error))
+    status = wait_for(history.status_of(link))
+    if status.trouble:
+        return Finding("history", "failed", f"the workers cannot move finished runs. {status.trouble}")
+    return Finding("history", "ok", f"{database}, {size / 2**20:,.0f} MiB, with {status.waiting:,} waiting to move")
 
 
 def check_workers(cluster: Cluster) -> Iterator[Finding]:

@@ -18,6 +18,7 @@ from fleet.core.usage import NANOS_PER_DOLLAR, Tally
 from fleet.event_loop import wait_for
 from fleet.observers import Observer, Visit
 from fleet.stores.redis.connection import Link
+from fleet.stores.redis.history import HistoryStatus, status_of
 from fleet.stores.redis.jobs import Jobs
 from fleet.stores.redis.snapshots import JobStatus, Progress
 from fleet.telemetry.waits import waits_of
@@ -95,6 +96,9 @@ class Metrics(Collector, Observer):
         yield GaugeMetricFamily("fleet_event_loop_lag_seconds", "How far the runs' loop is behind", self._loop_lag())
         dropped = worker.spans.dropped if worker.spans else 0
         yield CounterMetricFamily("fleet_untraced_runs", "Runs whose spans were given up", dropped)
+        held = worker.store.holdings.total
+        yield GaugeMetricFamily("fleet_worker_history_bytes", "Size of the runs held here, with a step each", held)
+        yield CounterMetricFamily("fleet_history_moved_runs", "Runs that it moved to the history", worker.mover.moved)
         lost = worker.heartbeat.recoveries
         yield _labelled("fleet_recoveries", "What this worker's sweeps found lost", "kind", lost, CounterMetricFamily)
         found = wait_for(self._ask_redis()) if worker.heartbeat_store.link.down_since is None else None
@@ -102,11 +106,16 @@ class Metrics(Collector, Observer):
         if found:
             yield from _of_jobs(found[0])
             yield from _of_redis(found[1])
+            yield from _of_history(found[2])
 
-    async def _ask_redis(self) -> tuple[list[Progress], dict[str, Any]] | None:
+    async def _ask_redis(self) -> tuple[list[Progress], dict[str, Any], HistoryStatus] | None:
         try:
             async with asyncio.timeout(_REDIS_SECONDS):
-                return await Jobs(self._link).find(only_open=True), await self._link.server_info()
+                return (
+                    await Jobs(self._link).find(only_open=True),
+                    await self._link.server_info(),
+                    await status_of(self._link),
+                )
         except (FleetError, OSError):
             return None
 
@@ -137,6 +146,12 @@ def _of_jobs(jobs: list[Progress]) -> Iterator[Metric]:
     yield _labelled("fleet_jobs", "The cluster's open jobs", "status", statuses)
     yield _labelled("fleet_runs", "The cluster's open runs", "state", runs)
     yield _labelled("fleet_backlog", "The cluster's queued runs and unstarted items", "waiting_for", backlog)
+
+
+def _of_history(status: HistoryStatus) -> Iterator[Metric]:
+    failing = int(bool(status.trouble))
+    yield GaugeMetricFamily("fleet_history_failing", "Whether the latest move to the history database failed", failing)
+    yield GaugeMetricFamily("fleet_history_backlog", "Finished runs and jobs that have yet to move", status.waiting)
 
 
 def _of_redis(info: dict[str, Any]) -> Iterator[Metric]:

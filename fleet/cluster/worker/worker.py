@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ctypes
 import functools
 import gc
 import importlib.metadata
@@ -63,7 +64,7 @@ log = logging.getLogger("fleet")
 CONCURRENCY = 500
 MEMORY_MIB = 1024
 # For each stored byte of history: text with one emoji in it takes four, and each request is a copy of it.
-_BYTES_IN_MEMORY = 12
+_BYTES_IN_MEMORY = 14
 GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
 _CLOSING_SECONDS = 15
 
@@ -128,6 +129,7 @@ class Worker:
         worker_process.set()
         wait_for(self.audit(), self.loop)  # an unreachable Redis is an error now, and only an outage later
         _raise_open_file_limit()
+        _return_large_blocks()
         gc.disable()  # a provider's SDK makes thousands of classes, and no garbage
         for agent in self.app.paths:
             agent.model.prepare()
@@ -268,6 +270,13 @@ def _memory_bytes() -> int:
     if not (text.isdecimal() and int(text)):
         raise FleetError(f"FLEET_WORKER_MEMORY_MIB is a whole number above zero, such as {MEMORY_MIB}, not {text!r}.")
     return int(text) * 2**20
+
+
+def _return_large_blocks() -> None:
+    """glibc learns to keep ever larger blocks in its heap, where the gaps that histories leave are never given back."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(-3, 300_000)  # M_MMAP_THRESHOLD, above the buffers that every request allocates
+        mallopt(-1, 2**24)  # M_TRIM_THRESHOLD, which would otherwise stay at 128 kB
 
 
 def _raise_open_file_limit() -> None:

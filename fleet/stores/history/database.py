@@ -26,7 +26,13 @@ SQLITE = "sqlite:///"  # followed by the path
 _REPLY_SECONDS = 60
 _RETRY_SECONDS = 1  # for this long after a failure, requests fail without trying
 _MOST_KEYS = 500
-_WRITE_LOCK = 0x666C656574  # "fleet"
+_WRITE_LOCK = 0x666C6574  # any number that no other program uses
+_FROZEN_SECONDS = 15
+_END_FROZEN_WRITER = """
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objid::bigint = ? AND granted AND datname = current_database()
+    AND wait_event = 'ClientRead' AND state_change < now() - make_interval(secs => ?)
+"""
 
 
 class HistoryUnavailable(Unreachable):
@@ -85,6 +91,8 @@ class Sql:
         else:
             options = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"}
             self._connection = _psycopg().connect(url, autocommit=True, prepare_threshold=None, **options)
+            with contextlib.suppress(_psycopg().errors.InsufficientPrivilege):
+                self.run(_END_FROZEN_WRITER, _WRITE_LOCK, _FROZEN_SECONDS)
         self.close = self._connection.close
 
     def run(self, statement: str, *values: Any) -> Any:
@@ -113,9 +121,9 @@ class Sql:
         """After an error the connection is closed, which rolls it back."""
         if self.is_sqlite:
             self.run("BEGIN IMMEDIATE" if writes else "BEGIN")
-        elif writes:  # the timeout takes the lock from a writer that has frozen
+        elif writes:  # after the timeout a new connection is opened, which ends a writer that has frozen
             self._connection.execute(
-                "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s'; SET LOCAL synchronous_commit = on;"
+                f"BEGIN; SET LOCAL lock_timeout = '{_FROZEN_SECONDS + 1}s'; SET LOCAL synchronous_commit = on;"
                 f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
             )
         else:

@@ -6,12 +6,13 @@ that wait for subagents inside a tool cannot leave, so some room is always left 
 
 from __future__ import annotations
 
+import gc
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
-_SMALL_RUN = 2**14  # bytes; sending it away would free too little
+_SMALL_RUN = 2**15  # bytes; sending it away would free too little
 _SHED_ABOVE = 1.2  # of the share, so that a run which was just taken is not sent away again
 _AFTER_SHEDDING_SECONDS = 0.1  # or the same runs would come and go without a pause
 
@@ -22,19 +23,24 @@ class Holdings:
     def __init__(self, most_bytes: float = math.inf) -> None:
         self.most_bytes, self.total, self.claiming = most_bytes, 0, 0
         self._sizes: dict[str, int] = {}
+        self._steps: dict[str, int] = {}  # the largest of each
         self._parents: dict[str, int] = {}  # those that wait for subagents in memory
-        self._of_parents, self._shed_at = 0, -math.inf
+        self._of_parents, self._dropped, self._shed_at = 0, 0, -math.inf
         self._claim_size = 1.0  # of the larger recent claims
 
-    def claimed(self, token: str, size: int) -> None:
-        self._claim_size = max(size, 0.9 * self._claim_size, 1)
-        self._sizes[token] = 0
-        self.grow(token, size)
+    def claimed(self, token: str, chunks: Sequence[bytes]) -> None:
+        self._sizes[token] = self._steps[token] = 0
+        for chunk in chunks:
+            self.grow(token, len(chunk))
+        self._claim_size = max(self._sizes[token], 0.9 * self._claim_size, 1)
 
     def grow(self, token: str, size: int, waits_for_children: bool = False) -> None:
+        """A run's largest step counts twice, since all runs may take another like it before any can be sent away."""
         if token in self._sizes:
-            self._sizes[token] += size
-            self.total += size
+            larger = max(size - self._steps[token], 0)
+            self._steps[token] += larger
+            self._sizes[token] += size + larger
+            self.total += size + larger
             self._of_parents -= self._parents.pop(token, 0)
             if waits_for_children:
                 self._parents[token] = self._sizes[token]
@@ -44,8 +50,13 @@ class Holdings:
         return token in self._parents
 
     def drop(self, token: str) -> None:
+        self._steps.pop(token, None)
         self._of_parents -= self._parents.pop(token, 0)
-        self.total -= self._sizes.pop(token, 0)
+        size = self._sizes.pop(token, 0)
+        self.total, self._dropped = self.total - size, self._dropped + size
+        if self._dropped > self.most_bytes / 2:  # workers seldom collect, and a run that left may be in a cycle
+            self._dropped = 0
+            gc.collect()
 
     def keep_only(self, tokens: Collection[str]) -> None:
         for token in self._sizes.keys() - tokens:

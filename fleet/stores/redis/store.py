@@ -94,7 +94,7 @@ class RedisStore(RunReader):
         finally:
             self.holdings.claiming -= 1
         contents, job, standing, crashes = reply
-        self.holdings.claimed(lease.token, sum(map(len, contents[0])))
+        self.holdings.claimed(lease.token, contents[0])
         result = _commit_result(standing)
         try:
             with decoding("job"):

@@ -194,7 +194,9 @@ end
 function op.forget_job(id, moved)
   local job = get_job(id)
   if not job or not job.ended then return end
-  for part in string.gmatch('spec setups halts items parked starved failed', '%S+') do call('UNLINK', job_key(job, part)) end
+  for part in string.gmatch('spec setups halts items parked starved failed', '%S+') do
+    call('UNLINK', job_key(job, part))
+  end
   call('UNLINK', 'fleet:job:' .. id)
   call('ZREM', 'fleet:jobs', id)
   call('ZREM', 'fleet:to-move', 'job:' .. id)
