@@ -39,8 +39,9 @@ News = StoredStep | Piece | Missed | Progress
 class Follower:
     """It runs on its user's event loop, and crosses to the store's only to read."""
 
-    def __init__(self, store: RedisStore, job_id: str, after: int = 0) -> None:
-        self._steps, self._store_loop = Steps(store, job_id), store.link.loop or shared_loop()
+    def __init__(self, store: RedisStore, job_id: str, after: int = 0, only_run: str | None = None) -> None:
+        self._only_run = only_run
+        self._steps, self._store_loop = Steps(store, job_id, only_run), store.link.loop or shared_loop()
         self._number = after  # of the last step that was given
         self._signals: deque[bytes] = deque()
         self._unread_bytes = 0
@@ -142,7 +143,9 @@ class Follower:
             if signal.number > due:
                 return
             news: list[News] = []
-            if signal.number == due and isinstance(signal, Piece):
+            if self._only_run not in (None, signal.run_id):
+                self._number = max(self._number, signal.number)
+            elif signal.number == due and isinstance(signal, Piece):
                 news = [signal]
             elif signal.number == due and isinstance(signal, Mark):
                 if signal.log is None:

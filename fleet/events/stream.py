@@ -44,9 +44,10 @@ class Event:
     data: Json
 
 
-async def events(store: RedisStore, job_id: str, cursor: Cursor) -> AsyncGenerator[Event]:
+async def events(store: RedisStore, job_id: str, cursor: Cursor, run_id: str | None = None) -> AsyncGenerator[Event]:
+    """With `run_id`, other runs are not read."""
     teller = _Teller(cursor)
-    async with contextlib.aclosing(Follower(store, job_id, max(cursor.step - 1, 0)).follow()) as following:
+    async with contextlib.aclosing(Follower(store, job_id, max(cursor.step - 1, 0), run_id).follow()) as following:
         async for batch in following:
             for news in batch:
                 for event in teller.tell(news):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +35,17 @@ class Site:
     app: App | None = None  # without one, callers choose among the agents of the live workers
     directory: Path = Path(".fleet")
     closing: asyncio.Event = field(default_factory=asyncio.Event)  # streams end when it is set
+    streams: Counter[str | None] = field(default_factory=Counter)  # open ones, by tenant
+
+    async def first_of(self, *work: Coroutine[Any, Any, object]) -> None:
+        """Wait until any of these ends, or the server stops. What they raise is dropped."""
+        tasks = [asyncio.create_task(each) for each in (*work, self.closing.wait())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
 
 @dataclass(frozen=True)

@@ -66,17 +66,28 @@ async def list_approvals(
     return ApprovalPage(approvals=list(map(_shown, found[offset : offset + limit])), total=len(found))
 
 
-class Denial(Body):
+class Decision(Body):
+    by: str = Field(default="", max_length=200, description="Who decided, for the record")
+
+
+class Consent(Decision):
+    args: dict[str, Any] | None = Field(default=None, description="In place of all the call's own")
+
+
+class Denial(Decision):
     reason: Reason | None = Field(default=None, description="What the model is told")
     stop: bool = Field(default=False, description="Also end the run that asked")
 
 
 @router.post("/approvals/{id}/approve")
-async def approve(caller: Calling, id: str) -> Approval:
-    return _decided(await caller.cluster.aapprove(await _find(caller, id)))
+async def approve(caller: Calling, id: str, body: Consent | None = None) -> Approval:
+    """Changed arguments must fit the tool's schema, and the agent's rules judge them again."""
+    return _decided(await caller.cluster.aapprove(await _find(caller, id), **dict(body or Consent())))
 
 
 @router.post("/approvals/{id}/deny")
 async def deny(caller: Calling, id: str, body: Denial | None = None) -> Approval:
     body = body or Denial()
-    return _decided(await caller.cluster.adeny(await _find(caller, id), reason=body.reason or "", stop=body.stop))
+    return _decided(
+        await caller.cluster.adeny(await _find(caller, id), reason=body.reason or "", stop=body.stop, by=body.by)
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Annotated, Any
 
 from fastapi import Query
@@ -10,13 +9,12 @@ from pydantic import BaseModel, Field
 
 from fleet.cluster.client.as_json import answer_json, job_json
 from fleet.cluster.client.job import Job, item_json
-from fleet.core.errors import FleetError
 from fleet.core.history import RunStatus
 from fleet.core.messages import Json
 from fleet.server import schemas
 from fleet.server.access import Caller, Calling, api_router
 from fleet.server.schemas import Body, Limit, Offset, Reason
-from fleet.server.submit import Budget, dollars
+from fleet.server.submit import Budget, Prompt, decoded, dollars
 
 router = api_router("jobs")
 
@@ -35,9 +33,7 @@ async def get_job(
     wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for it to end or pause")] = 0,
 ) -> Json:
     if wait:
-        job = await caller.job(id)
-        with contextlib.suppress(TimeoutError, FleetError):  # its status says the same
-            await job.await_end(wait)
+        await caller.site.first_of((await caller.job(id)).await_end(wait))  # its status says how that went
     return await job_with_outcome(caller, id)
 
 
@@ -90,3 +86,19 @@ async def cancel_job(caller: Calling, id: str, body: Why | None = None) -> Json:
     """Stop every run for good. Usage and finished results are kept."""
     await (await caller.job(id)).acancel((body and body.reason) or "the job was cancelled")
     return await job_with_outcome(caller, id)
+
+
+class FollowUp(Body):
+    prompt: Prompt
+    key: str | None = Field(default=None, description="A second message with the same key is not sent")
+
+
+class Sent(BaseModel):
+    sent: bool = Field(description="false if the job has had this key")
+
+
+@router.post("/jobs/{id}/messages", status_code=202)
+async def send_message(caller: Calling, id: str, body: FollowUp) -> Sent:
+    """The root reads it at its next turn. A job that has finished goes on with it, under the same id and budget."""
+    job = await caller.job(id)
+    return Sent(sent=await job.asend(await decoded(body.prompt), key=body.key))

@@ -14,8 +14,9 @@ from fleet.cluster.batches.rows import Template
 from fleet.cluster.client.as_json import job_json
 from fleet.cluster.client.submission import JobOptions
 from fleet.core import limits
-from fleet.core.media import Content, Document, Image, as_content
+from fleet.core.media import Document, Image, as_content, has_media
 from fleet.core.messages import Json, Message
+from fleet.core.prompts import problem_with
 from fleet.core.records import checked_id, digest
 from fleet.core.state import State
 from fleet.engine.addresses import UnknownAgent
@@ -63,16 +64,18 @@ class Medium(Body):
 Prompt = str | Annotated[list[str | Medium], Field(min_length=1, max_length=200)]
 
 
-async def content_of(prompt: Prompt) -> Content:
+async def decoded(prompt: Prompt) -> Any:
+    """As `Cluster.submit` takes it."""
+
     def decode(part: str | Medium) -> object:
         if isinstance(part, str):
             return part
         return (Image if part.type == "image" else Document)(base64.b64decode(part.data, validate=True))
 
-    content = prompt if isinstance(prompt, str) else await asyncio.to_thread(lambda: as_content([*map(decode, prompt)]))
-    if not content:
-        raise ValueError("The prompt is empty. Give the agent something to do.")
-    return content
+    if isinstance(prompt, str):
+        return prompt
+    parts = await asyncio.to_thread(lambda: [*map(decode, prompt)])
+    return parts if has_media(parts) else "\n\n".join(map(str, parts))
 
 
 class Turn(Body):
@@ -116,6 +119,15 @@ class Submission(Body):
         if self.then is not None and self.prompts is None and self.rows is None:
             raise ValueError("then goes with a batch, which has prompts or rows")
         return self
+
+
+async def _conversation(turns: list[Turn]) -> State:
+    messages = []
+    for turn in turns:
+        if problem := problem_with(said := await decoded(turn.content)):
+            raise ValueError(problem)
+        messages.append(Message(turn.role, as_content(said)))
+    return State(messages=messages)
 
 
 async def agent_names(caller: Caller) -> list[str]:
@@ -175,8 +187,7 @@ async def submit(caller: Calling, body: Submission, response: Response) -> Json:
             inputs = body.prompts if body.rows is None else body.rows
             job = await cluster.amap(body.agent, inputs, bounds, prompt=template, then=body.then, **options)
         else:
-            turns = [(turn.role, turn.content) for turn in body.messages or ()] or [("user", body.prompt or "")]
-            start = State(messages=[Message(role, await content_of(content)) for role, content in turns])
+            start = await (_conversation(body.messages) if body.messages else decoded(body.prompt or ""))
             async with asyncio.timeout(_ROOM_SECONDS):
                 job = await cluster.asubmit(body.agent, start, bounds, **options)
     except UnknownAgent:

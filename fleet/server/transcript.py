@@ -11,6 +11,7 @@ from fleet.core.history import (
     ASKED,
     DECIDED,
     Charge,
+    Decision,
     Delegation,
     Entry,
     InputMessage,
@@ -62,6 +63,8 @@ class Step(BaseModel):
     outcome: str | None = Field(default=None, description="Of a call, an approval or the run")
     child_ids: list[str] | None = Field(default=None, description=f"The first {_MOST_CHILDREN} subagents of a call")
     children: int | None = None
+    by: str | None = Field(default=None, description="Who decided an approval")
+    args: Any = Field(default=None, description="Those that an approval put in place of the call's")
     answer: Any = None
     detail: str | None = None
 
@@ -149,8 +152,9 @@ def _facts(entry: Entry, state: State) -> Json:
     if isinstance(entry, Note):
         if entry.key.startswith(ASKED):
             return {"kind": "approval", "outcome": "asked", "call_id": entry.value}
-        allowed, reason, *_ = entry.value
-        decision = {"outcome": "approved"} if allowed else {"outcome": "denied", "detail": reason}
+        given = Decision(*entry.value)
+        decision: Json = {"outcome": "approved"} if given.allowed else {"outcome": "denied", "detail": given.reason}
+        decision |= {"by": given.by or None, "args": given.args}
         return {"kind": "approval", "call_id": state.notes.get(ASKED + entry.key.removeprefix(DECIDED)), **decision}
     if isinstance(entry, Stop):
         return {"outcome": entry.status, "stop_reason": entry.cause, "answer": entry.answer, "detail": entry.detail}

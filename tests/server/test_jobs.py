@@ -101,3 +101,13 @@ def test_calls_are_approved_and_denied(api):
 def test_the_agents_and_workers_are_listed(api):
     assert {"name": "echo", "description": "Repeats", "workers": 1} in api.json("/v1/agents")["agents"]
     assert ["echo" in worker["agents"] for worker in api.json("/v1/workers")["workers"]] == [True]
+
+
+def test_an_approval_can_change_the_arguments_and_is_on_record(api):
+    id = api.submit("payer", "ann")
+    path = f"/v1/approvals/{waiting(api, id, 1)[0]['id']}/approve"
+    assert refusal(api.post(path, json={"args": {"to": 5}}))[0] == 422
+    api.act(path, args={"to": "bob"}, by="ops")
+    assert api.finish(id)["answer"].endswith("paid bob")
+    (step,) = [step for step in api.json(f"/v1/runs/{id}/steps")["steps"] if step.get("outcome") == "approved"]
+    assert (step["by"], step["args"]) == ("ops", {"to": "bob"})

@@ -52,6 +52,8 @@ def test_each_tenant_has_ids_of_its_own(acme, globex):
         ("GET", "/v1/jobs?tenant=globex", None),
         ("GET", "/v1/stats?tenant=globex", None),
         ("POST", "/v1/tenants/acme/tokens", None),
+        ("PUT", "/v1/tenants/acme", {}),
+        ("GET", "/v1/tenants/globex", None),
         ("POST", "/v1/prune", {"tenant": "globex"}),
         ("POST", "/v1/jobs", {"agent": "echo", "prompt": "x", "tenant": "globex"}),
         ("POST", "/v1/jobs", {"agent": "echo", "prompt": "x", "priority": 1}),
@@ -78,3 +80,14 @@ def test_the_command_line_makes_a_token_without_a_server(url, monkeypatch, capsy
     assert main(["token", "initech"]) == 0
     with Api(url, capsys.readouterr().out.strip()) as initech:
         assert initech.json("/v1/about")["tenant"] == "initech"
+
+
+def test_a_tenant_at_its_cap_goes_on_when_the_operator_raises_it(api, globex):
+    api.put("/v1/tenants/globex", json={"budget": 0.5, "period": "month"}).raise_for_status()
+    job = globex.run("spender", "Buy")
+    (own,) = globex.json("/v1/tenants")["tenants"]
+    assert (job["status"], own["name"], own["paused_jobs"]) == ("paused", "globex", 1)
+    globex.act(f"/v1/jobs/{job['id']}/resume", budget=100)
+    assert globex.finish(job["id"])["status"] == "paused"
+    api.put("/v1/tenants/globex", json={}).raise_for_status()
+    assert globex.finish(job["id"])["answer"] == "All bought"

@@ -193,9 +193,9 @@ class Job:
         spec = (await self.aprogress()).spec
         return await send(self._store, spec, root_of(spec, []), message, key)
 
-    def aevents(self, after: str | None = None) -> AsyncGenerator[Event]:
+    def aevents(self, after: str | None = None, *, run_id: str | None = None) -> AsyncGenerator[Event]:
         """What has happened in the job, from its start or after an event's cursor, and then as it happens."""
-        return events(self._store, self.id, Cursor.parse(after, self.id))
+        return events(self._store, self.id, Cursor.parse(after, self.id), run_id)
 
     def events(self, after: str | None = None, timeout: float | None = None) -> Iterator[Event]:
         """They wait through a pause, and end when the job has. `timeout` is for the whole iteration."""

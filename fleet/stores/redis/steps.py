@@ -73,8 +73,8 @@ def _marks_of(node: Node) -> list[Mark]:
 
 
 class Steps:
-    def __init__(self, store: RedisStore, job_id: str) -> None:
-        self._store, self._job_id = store, job_id
+    def __init__(self, store: RedisStore, job_id: str, only_run: str | None = None) -> None:
+        self._store, self._job_id, self._only_run = store, job_id, only_run
         self._logs: dict[str, list[bytes]] = {}  # of runs that have more steps to be read
 
     def listening(self, listener: Callable[[bytes | None], None]) -> contextlib.AbstractAsyncContextManager[None]:
@@ -108,6 +108,9 @@ class Steps:
         return [Mark(number, id, first, end) for number, (_, id, first, end) in numbered if number > after]
 
     async def _nodes(self, job: Progress) -> AsyncIterator[list[Node]]:
+        if self._only_run:
+            yield await self._store.nodes([self._only_run])
+            return
         ids = [job.root_id(index) for index in range(job.roots)]
         while ids:
             nodes = await self._store.nodes(ids[-_NODES_AT_ONCE:])
