@@ -63,6 +63,8 @@ if TYPE_CHECKING:
     from fleet.models import Ollama as Ollama
     from fleet.models import OpenAI as OpenAI
     from fleet.models import Vertex as Vertex
+    from fleet.repair.plan import RepairPlan as RepairPlan
+    from fleet.repair.plan import WouldRepeatTools as WouldRepeatTools
     from fleet.stores.files import FileStore as FileStore
     from fleet.stores.redis.snapshots import JobStatus as JobStatus
     from fleet.stores.redis.tenants import Tenant as Tenant
@@ -80,6 +82,7 @@ _MODULES = {
     "cluster.bridge.task_tool": "task_tool",
     "cluster.client.cluster": "Cluster",
     "cluster.client.job": "Item Job",
+    "repair.plan": "RepairPlan WouldRepeatTools",
     "stores.redis.snapshots": "JobStatus",
     "context.lifespans": "lifespan",
     "context.values": "job_context",

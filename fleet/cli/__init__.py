@@ -27,6 +27,8 @@ _COMMANDS = {
     "tree": ("tree", "show a job's runs"),
     "cancel": ("control", "cancel a job, or one run and its subtree"),
     "resume": ("control", "go on with a paused or interrupted job"),
+    "retry": ("repair", "take a job's failed items on from the step that failed"),
+    "rerun": ("repair", "redo one run, and then only what depended on it"),
     "export": ("research", "write a job's results as they stand"),
     "approvals": ("approvals", "list, approve and deny calls that wait for a person"),
     "prune": ("prune", "remove or archive finished work"),

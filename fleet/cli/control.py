@@ -58,7 +58,7 @@ def resume(args: argparse.Namespace) -> int:
         if not progress.ended and progress.status != JobStatus.CANCELLED:
             if args.budget and args.budget <= (spent := (progress.usage.cost or 0) + progress.usage.presumed_cost):
                 raise FleetError(f"--budget is for the whole job, which has used {money(spent)}. Give more than that.")
-            _provide_workers(cluster, progress, args)
+            provide_workers(cluster, progress, args)
         with following.owning():
             job.resume(args.budget, detach=args.detach)
             if not progress.ended:
@@ -81,7 +81,7 @@ def _the_open_job(cluster: Cluster) -> str | None:
     return ids[0] if ids else None
 
 
-def _provide_workers(cluster: Cluster, progress: Progress, args: argparse.Namespace) -> None:
+def provide_workers(cluster: Cluster, progress: Progress, args: argparse.Namespace) -> None:
     spec, app = progress.spec, args.app or progress.spec.app
     if cluster.embedded and app:
         cluster.embedded.start_workers(app, args.workers, args.concurrency, [spec.home, *progress.queues])

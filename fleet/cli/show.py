@@ -16,7 +16,19 @@ from fleet.cli.summary import outcome_json, timestamp
 from fleet.cli.terminal import counted, duration, money, show_json
 from fleet.core import media
 from fleet.core.errors import FleetError
-from fleet.core.history import Charge, Delegation, Entry, InputMessage, LateResult, Reply, Stop, ToolResult, ToolStart
+from fleet.core.history import (
+    Charge,
+    Delegation,
+    Entry,
+    InputMessage,
+    LateResult,
+    Reply,
+    Rewind,
+    RewindReason,
+    Stop,
+    ToolResult,
+    ToolStart,
+)
 from fleet.core.messages import Json
 from fleet.core.results import as_text
 from fleet.core.state import State
@@ -77,6 +89,9 @@ def _describe(entry: Entry) -> tuple[str, str]:
         return "subagents", "\n".join(slot if isinstance(slot, str) else f"not started: {slot[0]}" for slot in slots)
     if isinstance(entry, Charge):
         return f"charge for {entry.source}", ""
+    if isinstance(entry, Rewind):
+        why = "a subagent's sake" if entry.reason == RewindReason.SUBAGENT else entry.reason
+        return f"rewound for {why}, keeping {counted(entry.turn, 'turn')}", ""
     if isinstance(entry, Stop):
         answer = "" if entry.answer is None else as_text(entry.answer)
         return f"end: {entry.status} ({entry.cause})", "\n".join(filter(None, (entry.detail, answer)))

@@ -41,7 +41,7 @@ class ToolContext(ABC):
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this call, on any worker."""
-        return digest(self.state.id, self.state.record.created, self.turn, self.call.id, self.item, size=16)
+        return digest(self.state.id, self.state.salt, self.turn, self.call.id, self.item, size=16)
 
     @abstractmethod
     def report_usage(self, usage: Usage) -> None:

@@ -66,6 +66,12 @@ class Decision(NamedTuple):
     args: Json | None = None  # in place of the call's own
 
 
+class RewindReason(StrEnum):
+    RETRY = "retry"  # it had failed
+    RERUN = "rerun"  # it starts afresh
+    SUBAGENT = "subagent"  # it had read the result of a subagent that is redone
+
+
 class Ending(NamedTuple):
     """How a run is to end: the first fields of its Stop."""
 
@@ -198,6 +204,19 @@ class Compaction:
 
 
 @dataclass(slots=True)
+class Rewind:
+    """A new attempt at a run that had finished. The entries at the `undone` positions stay, but no longer count."""
+
+    kind: ClassVar[str] = "rewind"
+    undone: list[int]
+    reason: RewindReason
+    turn: int  # how many of its turns still count
+    at: int
+    parent_span_id: str = ""  # of its parent's new attempt
+    reusable: dict[str, list[str]] | None = None  # subagents of the undone turns that finished, by `request_key`
+
+
+@dataclass(slots=True)
 class Stop:
     """How the run ended. It is all that a parent learns of its child."""
 
@@ -215,4 +234,6 @@ class Stop:
         self.status, self.cause = RunStatus(self.status), StopCause(self.cause)
 
 
-Entry = InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Compaction | Stop
+Entry = (
+    InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Compaction | Rewind | Stop
+)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from fleet.core import media
+from fleet.core.attempts import in_force
 from fleet.core.endings import Stopped, stopped_by
 from fleet.core.errors import NotFound
 from fleet.core.history import (
@@ -29,6 +30,7 @@ from fleet.core.history import (
     InputMessage,
     Note,
     Reply,
+    Rewind,
     RunStatus,
     Stop,
     StopCause,
@@ -48,7 +50,9 @@ UNSIGNED = "unsigned"
 NO_CALL = ""
 """In place of a call's id, for a subagent that `validate`, a rule or a Human has started."""
 _WITHOUT_ANSWER = (StopCause.ERROR, StopCause.FATAL, StopCause.CANCEL)
+_CARRIED: tuple[str, ...]
 _CARRIED = ("turn", "turns_before", "revisions", "last_text", "notes", "judges", "call_ids", "children_started")
+_CARRIED += ("rewinds", "branch", "began", "reusable")
 
 
 class Measure(NamedTuple):
@@ -96,8 +100,16 @@ class State:
         self.presumed = 0
         self.output: Any = None  # the class of a typed answer, where it is known
         self.exception: BaseException | None = None  # only in the process where it was raised
+        self._clear()
+
+    def _clear(self) -> None:
+        self.rewinds = 0
+        self.branch = 0  # how many of those preceded the latest reply
+        self.began = 0  # when the latest was
+        self.reusable: dict[str, list[str]] = {}  # see Rewind
 
         self.transcript: list[Json] = []
+        self._unread: list[Json] = []  # messages that a Rewind has left behind open calls
         self.turn = 0
         self.turns_before = 0  # turns that were taken before it last stopped
         self.revisions = 0  # how often `validate` has sent an answer back
@@ -126,6 +138,18 @@ class State:
             assert self.load_whole
             self._earlier = self.load_whole(self.id).history[: self.skipped]
         return self._earlier + self.recent
+
+    @property
+    def attempt(self) -> list[Entry]:
+        """The history without what `retry` and `rerun` have taken back."""
+        if not self.rewinds:
+            return self.history
+        return [entry for entry in in_force(self.history).values() if not isinstance(entry, Rewind)]
+
+    @property
+    def salt(self) -> int:
+        """For ids that follow from a turn, which must differ from those of a turn that it has replaced."""
+        return self.record.created + self.branch
 
     @property
     def id(self) -> str:
@@ -183,7 +207,7 @@ class State:
     @property
     def child_ids(self) -> tuple[str, ...]:
         """Every direct subagent, running ones included."""
-        found = [child for entry in self.history if isinstance(entry, ToolResult) for child in entry.child_ids]
+        found = [child for entry in self.attempt if isinstance(entry, ToolResult) for child in entry.child_ids]
         return (*found, *(child for call in self.pending for child in self.children_of(call.id)), *self.judges)
 
     @property
@@ -225,12 +249,19 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         self.recent.append(entry)
+        if not isinstance(entry, Rewind):
+            return self._derive(entry)
+        self._clear()
+        for each in in_force(self.history).values():
+            self._derive(each)
+
+    def _derive(self, entry: Entry) -> None:
         if isinstance(entry, Reply):
             self._apply_reply(entry)
         elif isinstance(entry, ToolResult):
             self._apply_result(entry)
         elif isinstance(entry, InputMessage):
-            self.transcript.append({"role": entry.role, "content": entry.content})
+            (self._unread if self.calls else self.transcript).append({"role": entry.role, "content": entry.content})
             self.revisions = self.revisions + 1 if entry.feedback else 0
             self.reply = self.stop = None
             self.last_text = ""  # it answered an earlier question, or was sent back
@@ -240,7 +271,13 @@ class State:
             self.notes.pop(ENDING, None)
             if self.reply and not self.reply.kept:
                 self.reply, self.cut_offs, self.discarded = None, 0, 0
+        elif isinstance(entry, Rewind):
+            self.rewinds, self.began, self.reusable = self.rewinds + 1, entry.at, dict(entry.reusable or {})
+            self.status, self.stop, self.turns_before, self.revisions = RunStatus.QUEUED, None, self.turn, 0
         elif isinstance(entry, Delegation):
+            if self.reusable:
+                used = {slot for slots in entry.slots.values() for slot in slots if isinstance(slot, str)}
+                self.reusable = {key: [id for id in ids if id not in used] for key, ids in self.reusable.items()}
             for call_id, slots in entry.slots.items():
                 if call_id == NO_CALL:
                     self.judges.update(dict.fromkeys(map(str, slots), self.turn))
@@ -275,7 +312,7 @@ class State:
             self.discarded += 1
             self.cut_offs += reply.stop_reason == "max_tokens"
             return
-        self.turn += 1
+        self.turn, self.branch = self.turn + 1, self.rewinds
         self.cut_offs = self.discarded = 0
         self.last_text = reply.text or self.last_text
         blocks, used = reply.blocks, reply.tally
@@ -303,7 +340,8 @@ class State:
         if len(self.results) == len(self.calls):
             self.transcript.append({"role": "user", "content": [_block(self.results[id]) for id in self.calls]})
             self.calls, self.results, self.started, self.delegated, self.linked = {}, {}, set(), {}, {}
-            self.reply = None
+            self.transcript += self._unread
+            self.reply, self._unread = None, []
 
     def __repr__(self) -> str:
         return f"<State {self.id} {self.name!r}: {self.status}, {self.turn} turns>"

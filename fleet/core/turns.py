@@ -37,7 +37,7 @@ def nested_turns(state: State) -> list[Turn]:
     """The run as it stands, finished or not. It opens every subagent, so async code calls it in a thread."""
     turns: list[Turn] = []
     calls: dict[str, Part] = {}
-    for entry in state.history[:]:
+    for entry in state.attempt[:]:
         if isinstance(entry, ToolResult):
             calls[entry.call_id].update({"status": entry.outcome, "result": entry.content})
             _nest(calls[entry.call_id], state, list(entry.child_ids))

@@ -79,7 +79,7 @@ async def permit(run: Run, tool: Tool, call: ToolCall) -> Allowed | Denied | Non
     for number, human in enumerate(humans):
         if human is None and EDITED + call.id in state.notes:  # an operator chose these very arguments
             continue
-        id = digest(state.id, state.record.created, state.turn, call.id, call.name, call.args, size=8)
+        id = digest(state.id, state.salt, state.turn, call.id, call.name, call.args, size=8)
         id += f":{number}" if human else ""
         if DECIDED + id not in state.notes:
             if human is None:

@@ -12,6 +12,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
+from fleet.core.attempts import request_key
 from fleet.core.errors import NotFound, ToolError, describe
 from fleet.core.history import BACKGROUND, Delegation, Entry, InputMessage, now
 from fleet.core.limits import Limits
@@ -41,7 +42,7 @@ def _new_child(run: Run, call_id: str, task: Assignment, step: AddressStep, id: 
     max_depth = min(depth for depth in (above, *own, task.max_depth) if depth is not None)
     if parent.depth >= max_depth and call_id != NO_CALL:  # code chose a judge, and no model can multiply it
         raise ToolError(f"the depth limit of {max_depth} levels of subagents is reached. Do the work yourself")
-    span = tracing.tool_span_id(parent, run.state.turn, call_id) if call_id else tracing.run_span_id(parent)
+    span = tracing.span_above(parent, run.state.turn, call_id, run.state.rewinds)
     address, lineage = (*parent.address, step), (*parent.lineage, parent.id)
     record = Record(id, parent.job, task.name, address, lineage, parent.id, call_id or None, now())
     record.queue, record.max_depth, record.item = task.queue or run.job.home, max_depth, parent.item
@@ -63,7 +64,7 @@ async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None
     slots: dict[str, list[str | list[str]]] = {}
     made: list[Child] = []
     position = sum(map(len, state.delegated.values()))
-    counts = Counter(state.children_started)
+    counts, reusable = Counter(state.children_started), {key: iter(ids) for key, ids in state.reusable.items()}
     for tool, call in calls:
         try:
             tasks = tool.assign(call.args)
@@ -80,7 +81,11 @@ async def delegate(run: Run, calls: Sequence[tuple[Delegate, ToolCall]]) -> None
                 if isinstance(task, str):
                     raise ToolError(task)
                 prompt = InputMessage("user", content_of(task.prompt), now())
-                id = digest(state.id, state.record.created, state.turn, call.id, task.name, prompt.content, number)
+                key = request_key(tool.name, task.name, task.arguments, prompt.content) if reusable else ""
+                if key in reusable and not task.background and (earlier := next(reusable[key], None)):
+                    slots[call.id].append(earlier)  # a turn that a repair has dropped asked for the same
+                    continue
+                id = digest(state.id, state.salt, state.turn, call.id, task.name, prompt.content, number)
                 child = _new_child(run, call.id, task, AddressStep(Via.TOOL, tool.name, task.arguments), id, [prompt])
             except ToolError as refusal:
                 slots[call.id].append([str(refusal)])
@@ -175,7 +180,7 @@ class Parent:
         lend_thread.get()()
         task = agent.assigned[1] if agent.assigned else Assignment(agent.name or "subagent", "", queue=agent.queue)
         key = digest(task.name, given.transcript, task.arguments)
-        id = digest(state.id, state.record.created, state.turn, call_id, key, self._asked[key])
+        id = digest(state.id, state.salt, state.turn, call_id, key, self._asked[key])
         step = placement.address_of(run, agent, task, stay_here=call_id == NO_CALL)
         try:
             child = _new_child(run, call_id, task, step, id, given.history)

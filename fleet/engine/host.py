@@ -51,7 +51,7 @@ class Host(ABC):
         self.quarantine, self.lines = Quarantine(self.slots), Lines()
         self.draining = False
         self.resources = NO_RESOURCES
-        self.recent_cancels: dict[str, CancelRequest] = {}  # by target
+        self.recent_cancels: dict[str, tuple[CancelRequest, float]] = {}  # by target, with when each was heard
         self.inline: dict[str, asyncio.Task[Any]] = {}  # by run id
         self.starting = asyncio.Lock()  # held by the parent whose inline children are being started
         self.awaited: dict[str, asyncio.Future[None]] = {}  # runs elsewhere that someone here waits for

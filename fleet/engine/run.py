@@ -72,7 +72,7 @@ class Run:
         self.state, self.job, self.last_commit = claim.state, claim.job, claim.result
         self.scope = above  # its own, once its agent has been found
         self.limits: list[Limits] = []  # its own, without the job's
-        self.phase = Phase.WORKING
+        self.phase, self.claimed_at = Phase.WORKING, 0.0
         self.cancel_request = claim.result.halt
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
         self._agent: Definition | None = None
@@ -297,9 +297,13 @@ class Run:
         return self._lost is None
 
     def recent_cancel(self) -> CancelRequest | None:
-        """A request on this run or above it that this process has just heard of."""
+        """A request on this run or above it that this process has just heard of.
+
+        The claim has told it of earlier ones, unless a retry has lifted them.
+        """
         record = self.state.record
-        return next(filter(None, map(self.host.recent_cancels.get, (record.id, *record.lineage, record.job))), None)
+        heard = filter(None, map(self.host.recent_cancels.get, (record.id, *record.lineage, record.job)))
+        return next((request for request, at in heard if at >= self.claimed_at), None)
 
     def interrupt(self, request: CancelRequest) -> None:
         self.cancel_request = self.cancel_request or request

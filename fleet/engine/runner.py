@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import dataclasses
 import os
+import time
 from collections.abc import Callable
 
 from fleet.context import values
@@ -59,12 +60,14 @@ class Runner(Host):
         """Take a run as far as it can go here, and give its way out. None if it could not be claimed."""
         lease, seat, run = Lease(run_id, os.urandom(8).hex()), Seat(self.quarantine), None
         self.leases.add(lease.token)
+        asked_at = time.monotonic() if self.cluster else 0
         try:
             if (claim := await self.store.claim(lease)) is None:
                 return None
             seat.crashes, claim.state.stop = claim.crashes, None
             claim.state.load_whole = self.cluster.load_whole if self.cluster else None
             self.held[lease.token] = run = Run(self, lease, claim, above or AgentScope(), seat)
+            run.claimed_at = asked_at
             tracing.current_run.set(run.state.record)
             values.current.set(values.JobContext(claim.job.context, claim.job.tenant, self.resources))
             if on_claim:
@@ -177,7 +180,7 @@ class Runner(Host):
 
     def forewarn(self, request: CancelRequest) -> None:
         """From any thread: no run under this request may start anything, even before `interrupt` has had its turn."""
-        self.recent_cancels[request.target] = request
+        self.recent_cancels[request.target] = request, time.monotonic()
 
     def interrupt(self, request: CancelRequest) -> None:
         """Thousands of deadlines may pass together, so the requests of one tick share one look at the runs."""

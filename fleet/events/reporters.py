@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fleet.core.history import SILENT, Entry, InputMessage, Note, Reply, RunStatus, Stop, ToolResult
+from fleet.core.history import SILENT, Entry, InputMessage, Note, Reply, Rewind, RunStatus, Stop, ToolResult
 from fleet.core.messages import text_of
 from fleet.core.reporting import Reporter, narrate, narrate_text
 from fleet.core.state import ENDING, State
@@ -64,7 +64,7 @@ class _Narrator:
     async def _current(self, batch: Sequence[News]) -> dict[str, State]:
         """A run's setup and its subtree's usage are not among its entries, so they are read as it starts and ends."""
         steps = [news for news in batch if isinstance(news, StoredStep)]
-        ids = {step.run_id for step in steps if step.record or any(isinstance(each, Stop) for each in step.entries)}
+        ids = {step.run_id for step in steps if step.record or any(isinstance(e, Stop | Rewind) for e in step.entries)}
         while True:
             with contextlib.suppress(Unreachable):
                 return {state.id: state for state in await self._store.states(list(ids)) if state}
@@ -87,6 +87,9 @@ class _Narrator:
             self._silent.add(step.run_id)
         elif step.record:
             self._runs[step.run_id] = _Followed(State.of(step.record, step.given, self._store))
+        elif current and step.entries and isinstance(step.entries[0], Rewind) and step.run_id not in self._silent:
+            earlier = itertools.takewhile(lambda entry: entry != step.entries[0], current.history)
+            self._runs[step.run_id] = _Followed(State.of(current.record, earlier, self._store))
         if not (run := self._runs.get(step.run_id)):
             return
         state = run.state
@@ -112,6 +115,7 @@ class _Narrator:
         if isinstance(entry, Reply | Stop):
             run.thinking, run.text = False, ShownText()
         state.apply(entry)
+        state.status = RunStatus.RUNNING if isinstance(entry, Rewind) else state.status
         self._call(narrate, self._reporter, state, entry)
 
     def _think(self, run: _Followed) -> None:
@@ -128,7 +132,7 @@ class _Narrator:
 
 def _is_late(entries: Sequence[Entry]) -> bool:
     """Whether these may have been added to a run that has ended for good."""
-    return not any(isinstance(entry, InputMessage | Stop) for entry in entries)
+    return not any(isinstance(entry, InputMessage | Rewind | Stop) for entry in entries)
 
 
 def _is_failed_request(entry: Entry, state: State) -> bool:

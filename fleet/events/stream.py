@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fleet.core.history import ASKED, DECIDED, Decision, Entry, InputMessage, Note, Reply, Stop, ToolResult
+from fleet.core.history import ASKED, DECIDED, Decision, Entry, InputMessage, Note, Reply, Rewind, Stop, ToolResult
 from fleet.core.messages import Json, text_of
 from fleet.core.streaming import ShownText
 from fleet.core.usage import NANOS_PER_DOLLAR
@@ -31,6 +31,7 @@ class EventKind(StrEnum):
     APPROVAL_ASKED = "approval_asked"
     APPROVAL_DECIDED = "approval_decided"
     RUN_ENDED = "run_ended"
+    RUN_REWOUND = "run_rewound"  # a retry or a rerun has reopened it, and dropped its turns after `turn`
     JOB_PAUSED = "job_paused"
     JOB_RESUMED = "job_resumed"
     JOB_ENDED = "job_ended"
@@ -139,6 +140,8 @@ def _events_of(entry: Entry) -> Iterator[tuple[EventKind, Json]]:
         decision = Decision(*entry.value)
         data = decision._asdict() | {"reason": "" if decision.allowed else decision.reason}
         yield EventKind.APPROVAL_DECIDED, {"approval_id": entry.key.removeprefix(DECIDED), **data}
+    elif isinstance(entry, Rewind):
+        yield EventKind.RUN_REWOUND, {"reason": str(entry.reason), "turn": entry.turn}
     elif isinstance(entry, Stop):
         ending = {"status": str(entry.status), "cause": str(entry.cause)}
         yield EventKind.RUN_ENDED, {**ending, "answer": entry.answer, "detail": entry.detail}

@@ -91,7 +91,7 @@ class Outbox(Observer):
         patience = GIVE_UP_SECONDS if self._on_worker else visit.job.limits.patience or SHORT_PATIENCE
         outcome = (state.name, state.messages[0].text, str(stop.status), stop.answer, shortfall(state.name, stop))
         for recipient in [*map(str, targets_of(record.deliver, origin)), *(_HOOK + name for name in hooks)]:
-            id = digest(record.id, record.created, state.turn, recipient)
+            id = digest(record.id, record.created + state.rewinds, state.turn, recipient)
             payload = Completed(id, record.job, record.id, *outcome, origin.get("session_id"))
             step.rows.append((_PAYLOADS, id, codec.pack(dataclasses.astuple(payload))))
             step.rows.append((table, id, codec.pack(_Delivery(recipient, patience))))

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from fleet.core.history import InputMessage, Reply, Stop, ToolResult
+from fleet.core.history import InputMessage, Reply, Rewind, Stop, ToolResult
 from fleet.core.messages import text_of
 from fleet.core.records import JobSpec, digest
 from fleet.core.results import as_text
@@ -50,7 +50,7 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
     own = Span(
         f"invoke_agent {record.name}",
         record.trace_id,
-        run_span_id(record),
+        run_span_id(record, state.rewinds),
         record.parent_span_id,
         record.created,
         stop.at,
@@ -74,8 +74,13 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
             turn, asked_at = turn + entry.kept, entry.at
             if position >= first:
                 steps[position] = _chat(entry, own, digest(own.id, position, size=8))
+        elif isinstance(entry, Rewind):
+            turn, asked_at, own.start = entry.turn, entry.at, entry.at
+            own.link = (record.trace_id, run_span_id(record, state.rewinds - 1))
+            own.parent_id = entry.parent_span_id or run_span_id(record)
+            own.attributes |= {"fleet.attempt": state.rewinds + 1, "fleet.attempt.reason": str(entry.reason)}
         elif isinstance(entry, ToolResult) and position >= first:
-            steps[position] = span = _tool(entry, own, tool_span_id(record, turn, entry.call_id))
+            steps[position] = span = _tool(entry, own, tool_span_id(record, turn, entry.call_id, state.rewinds))
             if entry.child_ids:  # some may have been started by an earlier attempt at the call
                 span.start, delegated = asked_at, True
     own.attributes |= _totals(Usage.of(state.spend if delegated else _own_spend(state)))

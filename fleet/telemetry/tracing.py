@@ -42,12 +42,17 @@ def job_span_id(job: JobSpec) -> str:
     return digest("job", job.id, job.created, size=8)
 
 
-def run_span_id(record: Record) -> str:
-    return digest(record.id, record.created, size=8)
+def run_span_id(record: Record, rewinds: int = 0) -> str:
+    return digest(record.id, record.created + rewinds, size=8)
 
 
-def tool_span_id(record: Record, turn: int, call_id: str) -> str:
-    return digest(record.id, record.created, turn, call_id, size=8)
+def tool_span_id(record: Record, turn: int, call_id: str, rewinds: int = 0) -> str:
+    return digest(record.id, record.created + rewinds, turn, call_id, size=8)
+
+
+def span_above(parent: Record, turn: int, call_id: str, rewinds: int) -> str:
+    """What a subagent's span hangs under: the call that asked for it, or else its parent."""
+    return tool_span_id(parent, turn, call_id, rewinds) if call_id else run_span_id(parent, rewinds)
 
 
 def traceparent(record: Record) -> str:
@@ -62,7 +67,7 @@ def span_context(trace_id: str, span_id: str, sampled: bool = True) -> trace.Spa
 def enter_tool(state: State, call: ToolCall) -> Any:
     """Make spans that the tool starts nest under its call's."""
     record = state.record
-    ids = span_context(record.trace_id, tool_span_id(record, state.turn, call.id), is_sampled(record))
+    ids = span_context(record.trace_id, tool_span_id(record, state.turn, call.id, state.rewinds), is_sampled(record))
     return context.attach(trace.set_span_in_context(trace.NonRecordingSpan(ids)))
 
 

@@ -50,7 +50,8 @@ def programs_in(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/reference.md", "docs/web-service.md", "docs/batches.md"]
+    "page",
+    ["README.md", "docs/guide.md", "docs/reference.md", "docs/web-service.md", "docs/batches.md", "docs/repair.md"],
 )
 def test_the_examples_run_and_print_what_they_say(page, tmp_path):
     programs = programs_in(page)

@@ -98,7 +98,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
             if kind == "task-started":
                 request.time_start, request.worker_pid = fields["timestamp"], os.getpid()
                 worker_state.task_accepted(request)
-            elif kind != "task-received":
+            elif kind not in ("task-received", "task-retried"):
                 current = worker_state.requests.get(request.id)
                 worker_state.task_ready(request)
                 if current is not None and current is not request:  # the same task has come back since
@@ -131,6 +131,8 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         def on_claim(run: Run) -> None:
             claimed.append(run)
             _signal(signals.task_prerun, request, task_id=request.id, task=request.task, args=(), kwargs={})
+            if run.state.rewinds:  # to Flower, only this event takes a task back from its end
+                self._event(request, "task-retried", retries=run.state.rewinds, exception=None, traceback=None)
             if not run.cancel_request:
                 self._event(request, "task-started")
 
@@ -167,7 +169,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
                     details = {"exception": error, "traceback": error.__traceback__, "einfo": ExceptionInfo()}
                     _signal(signals.task_failure, request, task_id=request.id, args=(), kwargs={}, **details)
             return states.FAILURE, error
-        seconds = max(stop.at - state.record.created, 0) / 1e6  # of all its parts, not just this one
+        seconds = max(stop.at - (state.began or state.record.created), 0) / 1e6  # of all its parts, not just this one
         self._event(request, "task-succeeded", result=str(stop.status), runtime=seconds)
         _signal(signals.task_success, request, result=stop.answer, runtime=seconds)
         return states.SUCCESS, stop.answer

@@ -26,6 +26,7 @@ from fleet.tenants.settings import get_tenant, set_tenant
 
 if TYPE_CHECKING:
     from fleet.engine.approvals import Approval
+    from fleet.repair.plan import RepairPlan
 
 _PATIENCE_SECONDS = 60  # with an outage, for one request; waiting for a job outlasts any
 
@@ -93,6 +94,16 @@ class Client:
         await cancel_batches(self.store, run_id)  # from here, since no worker may be running
 
     @anywhere
+    async def arerun(self, run_id: str, *, repeat_tools: bool = False, dry_run: bool = False) -> RepairPlan:
+        """Run one subagent afresh, and then its ancestors from the turn that read its result.
+
+        `dry_run` only gives the plan. Raises WouldRepeatTools.
+        """
+        from fleet.repair.operations import rerun
+
+        return await rerun(self.store, as_id(run_id), repeat_tools, dry_run)
+
+    @anywhere
     async def aapprovals(self, job_id: str | None = None) -> list[Approval]:
         """The calls that wait for a person, oldest first."""
         from fleet.engine import approvals
@@ -150,6 +161,7 @@ class Client:
     load = blocking(aload)
     nodes = blocking(anodes)
     cancel = blocking(acancel)
+    rerun = blocking(arerun)
 
 
 def as_id(id: object) -> str:

@@ -37,6 +37,7 @@ from fleet.stores.redis.snapshots import Damaged, JobStatus, Progress
 
 if TYPE_CHECKING:
     from fleet.engine.approvals import Approval
+    from fleet.repair.plan import RepairPlan
 
 _PAGE = 200
 
@@ -93,6 +94,16 @@ class Job:
             raise FleetError(f"Job {self.id} was cancelled, which is final. Submit it again.")
         await self._store.jobs.mark(self.id, detached=detach)
         await self._store.jobs.resume(self.id, cap(budget), uncapped=budget == math.inf)
+
+    @anywhere
+    async def aretry(self, *, repeat_tools: bool = False, subagents: bool = False, dry_run: bool = False) -> RepairPlan:
+        """Take each failed item on from the step that failed, with the workers' code as it is now.
+
+        `subagents` adds failed subagents whose parents went on. `dry_run` only gives the plan. Raises WouldRepeatTools.
+        """
+        from fleet.repair.operations import retry
+
+        return await retry(self._store, self.id, repeat_tools, subagents, dry_run)
 
     @anywhere
     async def aresult(self, timeout: float | None = None, *, reporter: Reporter | None = None) -> State:
@@ -210,6 +221,7 @@ class Job:
     cancel = blocking(acancel)
     pause = blocking(apause)
     resume = blocking(aresume)
+    retry = blocking(aretry)
     result = blocking(aresult)
     wait_end = blocking(await_end)
 

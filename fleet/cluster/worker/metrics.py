@@ -73,7 +73,7 @@ class Metrics(Collector, Observer):
         if visit.finished and state.stop:
             agent = self._bounded(state.name)
             self._finished.labels(agent, str(state.stop.status)).inc()
-            self._runs.labels(agent).observe(max(state.stop.at - state.record.created, 0) / 1e6)
+            self._runs.labels(agent).observe(max(state.stop.at - (state.began or state.record.created), 0) / 1e6)
 
     def _count_usage(self, entry: Reply | Charge) -> None:
         model, tally = self._bounded(entry.source), Tally(*entry.tally)

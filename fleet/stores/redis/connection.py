@@ -28,7 +28,8 @@ from fleet.stores.redis.url import RedisUrl
 log = logging.getLogger("fleet")
 
 _FILES = (
-    "keys tables events space money queues tiers runs reading jobs tenants conversations economy recovery history main"
+    "keys tables events space money queues tiers runs reading jobs tenants conversations economy recovery"
+    " history repair main"
 )
 _MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection

@@ -128,8 +128,8 @@ class Jobs:
         wanted = chosen or JobFilter()
         found = await self.in_redis(wanted, only_open, limit)
         if not only_open and wanted.status not in ("queued", "running", "paused"):
+            live = {job.spec.id for job in found} | await self.ids_in_redis()  # a reopened job's row is out of date
             rows = await history.ask(self._link, lambda sql: tables.find_jobs(sql, wanted, limit), dict[str, Any]())
-            live = {job.spec.id for job in found}
             found += _readable((id, [*row, _now()]) for id, row in rows.items() if id not in live)
         return sorted(found, key=lambda job: (job.created, job.spec.id))[-(limit or 0) :]
 

@@ -86,6 +86,7 @@ class Progress:
     archive: str | None  # the folder that holds finished items which are no longer in Redis
     uncollected: bool  # its submitter has yet to read its results, so pruning passes it over
     roots: int  # of the items that have started, and after them those of `then`
+    tiers: tuple[range, ...]  # the roots of `then` that still count
     report_id: str | None  # the last run of `then`, once it has been made
     pause: Pause | None
     steps: int = 0  # the number of its latest step
@@ -140,6 +141,7 @@ class Progress:
             items_finished=items if job.get("tiers") else job["finished"] - (job["total"] - items),
             items_failed=job["mapped_failed"] if job.get("tiers") else job["failed"],
             roots=job["admitted"],
+            tiers=tuple(range(first, first + count) for first, count in job.get("tiers", ())),
             report_id=item_id(spec.id, job["total"] - 1) if job.get("reduced") else None,
             loading=not job.get("sealed") and job["status"] != JobStatus.CANCELLED,
             inputs=Inputs(*job.get("inputs", ())),

@@ -17,13 +17,20 @@ function conversations.reopen_job(job)
 end
 
 -- `message` is its Celery message, which went when it finished.
-function conversations.reopen_root(run, job, message)
-  conversations.reopen_job(job)
-  job.open, job.finished = job.open + 1, job.finished - 1
-  job.failed, job.stops = job.failed - (run.status == 'done' and 0 or 1), math.max((job.stops or 0) - 1, 0)
-  run.ended, run.stop_at, run.deadline, run.reopened_for = nil, nil, nil, run.messages
+function conversations.reopen_run(run, job, message)
+  job.open, job.stops = job.open + 1, math.max((job.stops or 0) - 1, 0)
+  if #run.lineage == 0 then
+    job.finished, job.failed = job.finished - 1, job.failed - (run.status == 'done' and 0 or 1)
+  end
+  run.ended, run.stop_at, run.deadline = nil, nil, nil
   call('SREM', job_key(job, 'failed'), run.id)
   call('LSET', 'fleet:log:' .. run.id, 0, message)
+end
+
+function conversations.reopen_root(run, job, message)
+  conversations.reopen_job(job)
+  conversations.reopen_run(run, job, message)
+  run.reopened_for = run.messages
   enqueue(run, job)
 end
 

@@ -24,7 +24,9 @@
 --   size: bytes of its own steps; promise: memory set aside for more; moved: only this cell and its Stop are left
 --   marks: see events.lua; placed: it has one of its tenant's places
 --   messages: sent to it; inbox: those unread; reopened_for: how many had been sent when it was last reopened
+--   repair: the token of the operation that last reopened it
 -- job
+--   repairs: reopened items that wait for a place in its window
 --   tenant, stream, notify, home: as in its spec; steps: numbered so far; stops: runs whose end has a number
 --   joined: how often a watcher has come
 --   batch, priority, window, economy: as in its spec; respecified: a root has replaced that; cap_chosen: by resume

@@ -35,6 +35,19 @@ local function make_run(new, job, lineage)
   return new
 end
 
+local function start_child(run, parent, job)
+  local size = run.window_size
+  if run.joins then parent.joining = (parent.joining or 0) + 1 end
+  if run.background then job.background = job.background + 1 end
+  if size then parent.windows = parent.windows or {} end
+  if size and (parent.windows[run.window] or 0) >= size then
+    call('RPUSH', 'fleet:window:' .. run.window, run.id)
+  elseif not run.resident then
+    if size then parent.windows[run.window] = (parent.windows[run.window] or 0) + 1 end
+    enqueue(run, job)
+  end
+end
+
 local function spawn(parent, job, children)
   call('LLEN', 'fleet:kids:' .. parent.id) -- if that key is damaged, fail before making runs that nothing lists
   local lineage, made = { unpack(parent.lineage) }, {}
@@ -47,18 +60,10 @@ local function spawn(parent, job, children)
   end
   for _, new in ipairs(children) do
     if not get_run(new.id) and #made < room then
-      local run, size = make_run(new, job, lineage), new.window_size
-      run.item, run.window_size, made[#made + 1] = parent.item, nil, run.id
+      local run = make_run(new, job, lineage)
+      run.item, made[#made + 1] = parent.item, run.id
       run.awaited = not run.background and (parent.awaited or not run.joins) or nil
-      if run.joins then parent.joining = (parent.joining or 0) + 1 end
-      if run.background then job.background = job.background + 1 end
-      if size then parent.windows = parent.windows or {} end
-      if size and (parent.windows[run.window] or 0) >= size then
-        call('RPUSH', 'fleet:window:' .. run.window, run.id)
-      elseif not run.resident then
-        if size then parent.windows[run.window] = (parent.windows[run.window] or 0) + 1 end
-        enqueue(run, job)
-      end
+      start_child(run, parent, job)
     end
   end
   for first = 1, #made, 1000 do -- Lua can unpack only so many
