@@ -53,6 +53,7 @@ class Options:
     detach: bool = False
     economy_deadline: float | None = None
     job_file: Path | None = None
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)
@@ -202,6 +203,8 @@ class Research:
         options["economy"] = spec.economy or bool(self.options.economy_deadline)
         if self.options.economy_deadline:
             options["economy_deadline"] = self.options.economy_deadline
+        if self.options.tenant:
+            options["tenant"] = self.options.tenant
         submission.start()
         return Step(cluster.map(agent, prompts, limits, **options), submission, len(submission.waiting()))
 

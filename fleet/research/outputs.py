@@ -63,7 +63,7 @@ def write_sheet_parquet(sheet: Sheet, out: Path) -> None:
 def _about_job(progress: Progress | None) -> dict[str, object]:
     job: dict[str, object] = {"id": "", "status": "", "spent": 0, "budget": None, "trace_url": trace_url("") or ""}
     if progress:
-        job |= {"id": progress.spec.id, "status": progress.status}
+        job |= {"id": progress.spec.id, "status": progress.status, "message": progress.message}
         job |= {"spent": progress.usage.cost, "budget": progress.budget}
     return job
 

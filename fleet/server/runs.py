@@ -15,6 +15,8 @@ from fleet.core.errors import NotFound
 from fleet.core.history import RunStatus
 from fleet.core.media import describe
 from fleet.core.messages import Json
+from fleet.core.results import as_text
+from fleet.core.text import one_line
 from fleet.server import schemas
 from fleet.server.access import Caller, Calling, api_router
 from fleet.server.jobs import Why
@@ -25,48 +27,83 @@ from fleet.stores.redis.snapshots import Node
 router = api_router("runs")
 
 Index = Annotated[int, Path(ge=0, le=2**31)]
+_GIST_CHARS = 120
+_MOST_TRACED = 200  # failed runs whose ancestors are looked up, to be listed early
 _SHOWN_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf", "text/plain")
 
 
+class ListedRun(schemas.Run):
+    gist: str | None = Field(description="How its answer begins")
+
+
 class RunPage(BaseModel):
-    runs: list[schemas.Run]
+    runs: list[ListedRun]
     total: int
     failed: int = Field(description="How many of them, at the front, ended other than done")
 
 
-def _has_failed(node: Node) -> bool:
-    return node.status.finished and node.status != RunStatus.DONE
-
-
 async def _listed(caller: Caller, nodes: Sequence[Node]) -> list[Json]:
-    failed = [node for node in nodes if _has_failed(node)]
-    endings = await caller.cluster.store.summaries([node.id for node in failed])
-    errors = {
-        node.id: shortfall(node.name, ending.stop)
-        for node, ending in zip(failed, endings, strict=True)
-        if ending and ending.stop
-    }
-    return [node_json(node) | {"children": len(node.children), "error": errors.get(node.id)} for node in nodes]
+    summaries, listed = await caller.cluster.store.summaries([node.id for node in nodes]), []
+    for node, summary in zip(nodes, summaries, strict=True):
+        stop = summary.stop if summary and node.status.finished else None
+        gist = one_line(as_text(stop.answer), _GIST_CHARS) if stop and stop.answer is not None else None
+        error = shortfall(node.name, stop) if stop and node.status != RunStatus.DONE else None
+        listed.append(node_json(node) | {"children": len(node.children), "error": error, "gist": gist})
+    return listed
 
 
-async def _page(caller: Caller, ids: Sequence[str], offset: int, limit: int) -> Json:
-    failed = {node.id for node in await caller.cluster.anodes(ids) if _has_failed(node)}
-    ordered = sorted(ids, key=lambda id: id not in failed)
+async def _failures_first(caller: Caller, job_id: str, ids: Sequence[str]) -> tuple[list[str], int]:
+    """Those that failed, then those with a failure below them, then the others; and how many failed."""
+    failed = await caller.cluster.store.failed(job_id)
+    ranks, level = dict.fromkeys(failed, 0), failed[:_MOST_TRACED]
+    while level:
+        level = list({node.parent_id for node in await caller.cluster.anodes(level) if node.parent_id} - ranks.keys())
+        ranks |= dict.fromkeys(level, 1)
+    front = sorted((id for id in ids if id in ranks), key=ranks.__getitem__)
+    return [*front, *(id for id in ids if id not in ranks)], sum(not ranks[id] for id in front)
+
+
+async def _page(caller: Caller, job_id: str, ids: Sequence[str], offset: int, limit: int) -> Json:
+    ordered, failed = await _failures_first(caller, job_id, ids)
     nodes = await caller.cluster.anodes(ordered[offset : offset + limit])
-    return {"runs": await _listed(caller, nodes), "total": len(ids), "failed": len(failed)}
+    return {"runs": await _listed(caller, nodes), "total": len(ids), "failed": failed}
+
+
+async def _roots(caller: Caller, job_id: str) -> list[str]:
+    progress = await caller.progress(job_id)
+    return list(map(progress.root_id, range(progress.roots)))
 
 
 @router.get("/jobs/{id}/runs", response_model=RunPage)
 async def list_roots(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> Json:
     """The top of a job's tree: its root, or the roots of the items that have started. Failures come first."""
-    progress = await caller.progress(id)
-    return await _page(caller, list(map(progress.root_id, range(progress.roots))), offset, limit)
+    return await _page(caller, id, await _roots(caller, id), offset, limit)
 
 
 @router.get("/runs/{id}/children", response_model=RunPage)
 async def list_children(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> Json:
     """A run's subagents: failures first, and then in the order they were started."""
-    return await _page(caller, (await caller.node(id)).children, offset, limit)
+    node = await caller.node(id)
+    return await _page(caller, node.job_id, node.children, offset, limit)
+
+
+class Place(BaseModel):
+    id: str
+    index: int = Field(description="Its offset in the list of its parent's children, or of the job's roots")
+
+
+@router.get("/runs/{id}/path")
+async def get_path(caller: Calling, id: str) -> list[Place]:
+    """The way down the tree to a run, from its root."""
+    node, path = await caller.node(id), list[Place]()
+    while True:
+        parent = await caller.node(node.parent_id) if node.parent_id else None
+        siblings = parent.children if parent else await _roots(caller, node.job_id)
+        ordered, _ = await _failures_first(caller, node.job_id, siblings)
+        path.insert(0, Place(id=node.id, index=ordered.index(node.id) if node.id in ordered else 0))
+        if parent is None:
+            return path
+        node = parent
 
 
 class RunDetail(schemas.Run):

@@ -117,6 +117,10 @@ class Ledger:
         found = self.db.execute("SELECT id FROM jobs ORDER BY rowid DESC").fetchone()
         return found[0] if found else None
 
+    def latest_submission(self, output: Path) -> Submission | None:
+        """Of the runs that write this file."""
+        return next((s for s in reversed(self._submissions("1")) if s.sheet.heading.spec.output == output), None)
+
     def open_submissions(self, like: Heading | None = None) -> list[Submission]:
         """Jobs that may hold outcomes that are not here yet: all, or those with the same settings."""
         if like is None:

@@ -89,6 +89,16 @@ class Submission:
             only += count * theirs.issuperset(self._fields(fields))
         return some, only
 
+    def share_with(self, later: Sheet) -> None:
+        """Let a later sheet with the same settings show what the job has answered so far, where it has gaps."""
+        ours, theirs = self.sheet.heading, later.heading
+        settings = [(each.identity, each.corpus, each.spec.fields) for each in (ours, theirs)]
+        if later.id != self.sheet.id and settings[0] == settings[1]:
+            sql = """UPDATE rows SET outcomes = old.outcomes FROM items JOIN rows AS old USING (sheet, position)
+                     WHERE job = ? AND done AND rows.sheet = ? AND rows.key = old.key AND rows.fields IS old.fields
+                     AND coalesce(instr(rows.outcomes, 'null'), 1)"""
+            later.db.execute(sql, (self.job_id, later.id))
+
     def start(self) -> None:
         """Noted before the job is submitted, so that no crash can leave one that the next run does not know of."""
         self.sheet.db.execute("INSERT INTO jobs VALUES (?, ?, ?, 1)", (self.job_id, self.sheet.id, self.escalation))

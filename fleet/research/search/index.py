@@ -7,6 +7,7 @@ snapshot that it took at the end of its own turn.
 import fcntl
 import math
 import os
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -78,6 +79,10 @@ class Index:
                 yield
             finally:
                 self.commit()
+
+    def delete(self) -> None:
+        """It holds the documents' text."""
+        shutil.rmtree(self._directory, ignore_errors=True)
 
     def commit(self) -> None:
         if self._writer is not None:
