@@ -122,7 +122,7 @@ def test_a_workbook_gives_its_visible_cells_with_their_units_and_rows():
     book.create_sheet("Internal").sheet_state = "hidden"
     book["Internal"]["A1"] = "secret"
     document = extract("a.xlsx", saved(book))
-    assert document.text.splitlines()[3:] == [
+    assert document.text.splitlines()[4:] == [
         "Region: EU | Name: Acme | Fee: €1200 | Share: 25% | Since: 2024-03-01",
         "Region: EU | Name: Bolt",
     ]

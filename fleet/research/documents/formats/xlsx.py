@@ -47,6 +47,7 @@ def read(package: Package, out: Reading) -> None:
             rows = list(book.rows(part, within))
             if first := next((row.number for row in rows if row.cells), None):
                 out.add(f"# {sheet.get('name')}", "row", first, within)
+                out.add("", "row", first, within)
             out.add_table(rows, "row", within)
             for drawing in map(package.optional, package.links(part, "drawing").values()):
                 drawings.note_pictures(drawing, out, f" on {within}")
