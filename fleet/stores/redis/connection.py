@@ -31,6 +31,7 @@ _FILES = (
     "keys tables events space money queues tiers runs reading jobs tenants conversations economy recovery"
     " history repair main"
 )
+_SELDOM_USED = ("tenants", "conversations", "economy", "history")  # see `on_first_use` in keys.lua
 _MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
 _MOST_IDS = 1000
@@ -47,7 +48,9 @@ _TRANSIENT = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
 def script() -> tuple[str, str]:
     """The source and its digest."""
     folder = resources.files("fleet.stores.redis") / "lua"
-    source = "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in _FILES.split())
+    texts = {name: (folder / f"{name}.lua").read_text("utf-8") for name in _FILES.split()}
+    texts |= {name: f"on_first_use(function()\n{texts[name]}\nend)" for name in _SELDOM_USED}
+    source = "\n".join(texts.values())
     return source, hashlib.sha1(source.encode()).hexdigest()
 
 

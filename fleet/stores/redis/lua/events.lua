@@ -5,16 +5,18 @@
 
 local function is_watched(job) return job.stream or (job.watched_until or 0) > now end
 
-local function mark_step(run, job)
-  local log, before = 'fleet:log:' .. run.id, run.marks or ''
-  local length = call('LLEN', log) - 1
+-- A caller that has just added to the log gives what RPUSH answered, and has saved both cells itself.
+local function mark_step(run, job, pushed)
+  if not pushed then
+    save_run(run)
+    save_job(job)
+  end
+  local length, before = (pushed or call('LLEN', 'fleet:log:' .. run.id)) - 1, run.marks or ''
   job.steps = (job.steps or 0) + 1
   run.marks = string.format('%s%d:%d ', before, length, job.steps)
-  save_run(run)
-  save_job(job)
   if not is_watched(job) then return end
   local first = tonumber(string.match(string.sub(before, -32), '(%d+):%d+ $') or 0)
-  local chunks, size = call('LRANGE', log, first + 1, length), 0
+  local chunks, size = call('LRANGE', 'fleet:log:' .. run.id, first + 1, length), 0
   for _, chunk in ipairs(chunks) do size = size + #chunk end
   -- A large step is left for watchers to read, since Redis drops a subscriber whose buffer fills.
   signal('events:' .. job.id, cmsgpack.pack({ 'step', job.steps, run.id, first, length, size < 2 ^ 15 and chunks }))

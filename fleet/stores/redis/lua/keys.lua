@@ -84,8 +84,21 @@ local signals = {}
 local function signal(topic, message) signals[#signals + 1] = { channel .. topic, message } end
 
 local FINISHED = { done = true, stopped = true, failed = true, timeout = true, cancelled = true }
-local op = {}
-local tenants, conversations = {}, {} -- filled in by their own files, which need what comes before them
+
+-- Every call defines the script's functions afresh, which costs as much as a few operations. So files that most calls
+-- do without are run only when something is missing from these tables. Their locals are their own.
+local deferred = {}
+
+local function on_first_use(define) deferred[#deferred + 1] = define end
+
+local filled_on_demand = {
+  __index = function(functions, name)
+    while #deferred > 0 do table.remove(deferred)() end
+    return rawget(functions, name)
+  end,
+}
+local op = setmetatable({}, filled_on_demand)
+local tenants, conversations = setmetatable({}, filled_on_demand), setmetatable({}, filled_on_demand)
 
 -- A reply stays in Redis's memory until it has crossed the network, so reading stops once this much has been read.
 local FULL_REPLY, reply_bytes = 2 ^ 21, 0

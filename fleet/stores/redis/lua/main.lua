@@ -14,7 +14,7 @@ for _, job in pairs(touched_jobs) do
   if job.news and is_watched(job) then signal('events:' .. job.id, '') end
   job.news = nil
 end
-tenants.feed()
+if #deferred == 0 then tenants.feed() end
 for key in pairs(changed) do call('SET', key, cmsgpack.pack(cells[key])) end
 for _, each in ipairs(signals) do redis.pcall('PUBLISH', each[1], each[2]) end
 return cmsgpack.pack(replies)

@@ -136,7 +136,7 @@ local function finish(run, job, step)
   run.status, run.ended, run.stop_at = step.status, now, call('RPUSH', log, step.stop) - 1
   local message = run.inbox and call('LINDEX', log, 0)
   call('LSET', log, 0, '')
-  mark_step(run, job)
+  mark_step(run, job, run.stop_at + 1)
   offer('run', run.id)
   if run.status ~= 'done' then call('SADD', job_key(job, 'failed'), run.id) end
   job.open, job.stops = job.open - 1, (job.stops or 0) + 1
@@ -282,7 +282,7 @@ function op.commit(id, token, number, step)
     if run.broke then run.starved_at = job.cap end
   end
   set_throttled(run, job, step.throttled and not (step.reserve and run.hold))
-  if (step.chunk or step.setup) and not step.stop then mark_step(run, job) end
+  if (step.chunk or step.setup) and not step.stop then mark_step(run, job, chunks) end
   if not step.next then return commit_result(run, job) end
   end_lease(run, job)
   run.queue = step.queue or run.queue
