@@ -12,7 +12,7 @@ def forest(shapes):
     """From `(id, parent id, status)`, parents first."""
     nodes = {}
     for id, parent, status in shapes:
-        nodes[id] = Node(id, "agent", "job", parent, RunStatus(status), [], 0, None, None, None)
+        nodes[id] = Node(id, "agent", "job", parent, RunStatus(status), [], 0, None, None, None, at_rest=False)
         if parent:
             nodes[parent].children.append(id)
     return nodes, [id for id, node in nodes.items() if not node.parent_id]
