@@ -196,7 +196,7 @@ class Parent:
             await run.save()
             found = await placement.wait_in_memory(run, [([id], None)], agent=agent, for_background=not task.background)
         except asyncio.CancelledError:
-            if not run.interruption:
+            if not (run.interruption or run.needs_newer_worker):
                 run.host.tasks.spawn(run.cancel(CancelRequest(id, "the tool stopped waiting for it")))
             raise
         if id not in found:

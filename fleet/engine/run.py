@@ -74,6 +74,7 @@ class Run:
         self.limits: list[Limits] = []  # its own, without the job's
         self.phase, self.claimed_at = Phase.WORKING, 0.0
         self.cancel_request = claim.result.halt
+        self.needs_newer_worker = False  # its calls will be made again there, so their subagents must live on
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
         self._agent: Definition | None = None
         self._inherited = len(self.state.recent)

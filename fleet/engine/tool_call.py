@@ -11,6 +11,7 @@ from typing import Any
 
 from fleet.context.values import job_context
 from fleet.core.callbacks import exits_contained, in_thread
+from fleet.core.codec import NewerFormat
 from fleet.core.context import ToolContext, current_call
 from fleet.core.endings import shortfall
 from fleet.core.errors import FatalToolError, FleetError, ToolError, describe
@@ -159,6 +160,7 @@ async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
     except Paused:
         raise
     except BaseException as error:
+        run.needs_newer_worker |= isinstance(error, NewerFormat)
         context.cancelled.set()
         result = Result(describe(error), "error") if isinstance(error, Exception) else INTERRUPTED
         result = result._replace(content=context.progress.partial or result.content)
