@@ -55,14 +55,12 @@ def fan_out(request):
     return "ok" if request.turn else [tool_call("reader", prompt=f"{size}#{i}") for i in range(int(count))]
 
 
-def model(script):
-    fake = FakeModel(script, delay=0.2)
-    fake.context_window = 10**8
-    return fake
+class Roomy(FakeModel):
+    context_window = 10**8  # so that nothing is compacted
 
 
-reader = Agent(model(read_pages), name="reader", description="Reads", tools=[fetch])
-lead = Agent(model(fan_out), name="lead", tools=[reader])
+reader = Agent(Roomy(read_pages, delay=0.2), name="reader", description="Reads", tools=[fetch])
+lead = Agent(Roomy(fan_out, delay=0.2), name="lead", tools=[reader])
 
 
 def flow(rig, args):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable
 
 from fleet.cluster.batches.rows import BadRow
@@ -49,6 +50,11 @@ def _item(job: JobSpec, index: int, prompt: str, problem: str | None, tier: int 
 
 async def admit_items(store: RedisStore, job_id: str) -> None:
     """Anyone may do this at any time. Of two that try at once, one succeeds."""
+    with contextlib.suppress(codec.NewerFormat):  # a worker of a later release will
+        await _admit_all(store, job_id)
+
+
+async def _admit_all(store: RedisStore, job_id: str) -> None:
     while found := await store.jobs.next_items(job_id):
         job, first, packed, room, total = found
         items = [codec.unpack(item) for item in packed]

@@ -179,6 +179,8 @@ class Database:
 
     def __init__(self, url: str) -> None:
         self.url = url
+        # An open SQLite connection is unsafe in a forked child, and a new one costs little.
+        self.stays_open = not url.startswith(SQLITE)
         self._thread, self._open = ThreadPoolExecutor(1, "fleet-history"), list[Sql]()
         self._failure, self._failed_at = "", -float("inf")
 
@@ -209,9 +211,9 @@ class Database:
         raise HistoryUnavailable(f"Cannot use the history database at {self}: {self._failure.rstrip('.')}.")
 
     def _attempt(self, work: Callable[[Sql], T], opened: list[Sql], errors: tuple[type[Exception], ...]) -> T:
-        """A connection that lay idle may have been dropped, so a failure on one is tried again on a new one."""
+        """A second try is for a connection that was dropped while idle, or two processes making one SQLite file."""
+        may_retry = bool(opened) or self.url.startswith(SQLITE)
         while True:
-            was_idle = bool(opened)
             try:
                 if not opened:
                     opened.append(Sql(self.url))
@@ -219,8 +221,12 @@ class Database:
                 return work(opened[0])
             except Exception as error:
                 _close(opened)
-                if not (was_idle and isinstance(error, errors)):
+                if not (may_retry and isinstance(error, errors)):
                     raise
+                may_retry = False
+            finally:
+                if not self.stays_open:
+                    _close(opened)
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):  # it is closed already, or the interpreter is exiting

@@ -63,6 +63,7 @@ class Mover:
             return True
         if not database:
             return False
+        database.stays_open = True
         if self._trouble:  # nothing is taken while it could not be written
             await database.write(lambda sql: None)
         runs, jobs, more = await self._link.call("take_finished", self._lease_ms)
