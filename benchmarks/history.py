@@ -55,12 +55,9 @@ def fan_out(request):
     return "ok" if request.turn else [tool_call("reader", prompt=f"{size}#{i}") for i in range(int(count))]
 
 
-class Roomy(FakeModel):
-    context_window = 10**8  # so that nothing is compacted
-
-
-reader = Agent(Roomy(read_pages, delay=0.2), name="reader", description="Reads", tools=[fetch])
-lead = Agent(Roomy(fan_out, delay=0.2), name="lead", tools=[reader])
+OPTIONS = {"delay": 0.2, "context_window": 10**8}  # so wide that nothing is compacted
+reader = Agent(FakeModel(read_pages, **OPTIONS), name="reader", description="Reads", tools=[fetch])
+lead = Agent(FakeModel(fan_out, **OPTIONS), name="lead", tools=[reader])
 
 
 def flow(rig, args):

@@ -64,7 +64,7 @@ log = logging.getLogger("fleet")
 CONCURRENCY = 500
 MEMORY_MIB = 1024
 # For each stored byte of history: text with one emoji in it takes four, and each request is a copy of it.
-_BYTES_IN_MEMORY = 14
+_BYTES_IN_MEMORY = 12
 GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
 _CLOSING_SECONDS = 15
 

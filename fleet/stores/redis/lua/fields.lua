@@ -36,7 +36,8 @@
 --   tiers, mapped, mapped_failed, reduced, revision: see tiers.lua
 --   cause: of a pause or a cancel, in words; pause_kind: a PauseCause
 --   paused_at, paused_for: when this pause began, and the length of earlier ones
---   needed: by the call that the budget could not cover; last_hold, granted_at: the latest request for money, and the latest grant
+--   needed: by the call that the budget could not cover
+--   last_hold, granted_at: the latest request for money, and the latest grant
 --   trouble, trouble_at, trouble_until: why calls wait; declined, declined_until: why runs wait for another worker
 --   fault: why Redis refuses to queue its runs; full: why Redis has no room; weighed: items counted in bytes
 --   no_room: its runs start only as memory comes free; peak, sampled: how large its runs get, and how many ended

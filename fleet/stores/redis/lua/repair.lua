@@ -1,4 +1,4 @@
--- Reopening finished runs of one tree, for `retry` and `rerun`. fleet/repair/ decides which, and how far back each goes.
+-- Reopening finished runs of one tree, for `retry` and `rerun`. fleet/repair/ decides which, and from where.
 --
 --   job:ID:repairs      list: the runs of each reopened item that waits for a place in its batch's window
 

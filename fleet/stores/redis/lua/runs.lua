@@ -151,7 +151,9 @@ local function finish(run, job, step)
   if run.joins then join(run, get_run(run.lineage[#run.lineage]), job) end
   if #run.lineage == 0 then
     job.finished, job.failed, job.news = job.finished + 1, job.failed + (run.status == 'done' and 0 or 1), true
-    if not job.batch or tiers.finish(run, job) then job.outcome = ({ failed = 'failed', timeout = 'cancelled' })[run.status] end
+    if not job.batch or tiers.finish(run, job) then
+      job.outcome = ({ failed = 'failed', timeout = 'cancelled' })[run.status]
+    end
   end
   if message then conversations.go_on(run, job, message) end
   return end_job_if_done(job, step.traced and me)

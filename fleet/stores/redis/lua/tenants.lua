@@ -4,9 +4,9 @@
 -- before a call if it has none. It gives the place up when its lease ends, however that happens, and while it waits in
 -- memory for other runs, which may need it.
 --
---   tenant:NAME              cell: name; cap, period, concurrency: as set; ends: of this period; turned: a new one began
+--   tenant:NAME              cell: name; cap, period, concurrency: as set; ends: of this period; turned: one began
 --                            spend, spent, presumed, held: as a job's; open: jobs; running: places in use
---                            lanes: messages sent, by queue; asked: when a held run last found no place; waits: see below
+--                            lanes: messages sent, by queue; asked: when a held run last had no place; waits: see below
 --   tenants                  set: every name
 --   waiting-tenants          set: those that the sweep must look at, since they have jobs in line or paused
 --   tenant-paused:NAME       set: jobs that its budget has paused

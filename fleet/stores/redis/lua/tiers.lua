@@ -1,7 +1,7 @@
 -- Reducing a batch's results with a second agent. A tier is more items of the same job, made by batches/tiers.py.
 --
 -- job.tiers exists from the start in a job that reduces. It lists { first item, count } of each tier that counts.
--- job.mapped is the number of the submitter's own items, once there are others; mapped_failed, how many of those failed.
+-- job.mapped is the number of the submitter's own items, once there are others; mapped_failed, how many failed.
 -- job.reduced says that the last tier is the report. job.revision changes whenever a root finishes.
 
 local tiers = {}
