@@ -1,0 +1,126 @@
+"""One `fleet serve`: submissions a second, and how soon each of many open streams shows a step.
+
+    python benchmarks/serve.py [--jobs 3000] [--streams 1000]
+
+The server, Redis, one worker and this client share the machine. A step's delay runs from the moment the model has
+answered, so it includes storing the step. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import asyncio
+import os
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import aiohttp
+import orjson
+import psutil
+import uvloop
+
+from fleet import Agent, Cluster, Price, tool
+from fleet.testing import FakeModel, tool_call
+
+SUBMISSIONS_A_SECOND, DELAY_SECONDS = 500, 0.1
+CONNECTIONS, TURNS, TURN_SECONDS = 50, 3, 5
+
+
+@tool(read_only=True)
+async def note(at: float) -> str:
+    """Takes the time at which the model answered"""
+    return "noted"
+
+
+async def think(request):
+    """It begins at the time in its prompt, when every stream is open."""
+    await asyncio.sleep(max(float(request.prompt) - time.time(), 0) + random.uniform(0, 2 * TURN_SECONDS))
+    return tool_call("note", at=time.time()) if request.turn < TURNS else "Done"
+
+
+FREE = Price(input=0, output=0)
+quick = Agent(FakeModel(["Done"], price=FREE), name="quick")
+slow = Agent(FakeModel(think, price=FREE), name="slow", tools=[note])
+
+
+async def submit(session, count, agent, prompt):
+    async def connection(share):
+        ids = []
+        for _ in share:
+            async with session.post("/v1/jobs", json={"agent": agent, "prompt": prompt, "tenant": "acme"}) as response:
+                ids.append((await response.json())["id"])
+        return ids
+
+    left = iter(range(count))
+    return [id for ids in await asyncio.gather(*(connection(left) for _ in range(CONNECTIONS))) for id in ids]
+
+
+async def delays_of(session, id):
+    delays = []
+    async with session.get(f"/v1/jobs/{id}/events") as response:
+        opened = time.time()
+        async for line in response.content:
+            if line.startswith(b"data: ") and (event := orjson.loads(line[6:]))["kind"] == "tool_call":
+                delays.append(time.time() - event["data"]["args"]["at"])
+    assert len(delays) == TURNS and event["kind"] == "job_ended", f"job {id} lost events"
+    return opened, delays
+
+
+async def measure(url, server, cluster, args):
+    def cpu():
+        return sum(server.cpu_times()[:2])
+
+    options = {"connector": aiohttp.TCPConnector(limit=0), "raise_for_status": True}
+    async with aiohttp.ClientSession(url, headers={"Authorization": "Bearer benchmark"}, **options) as session:
+        await submit(session, 100, "quick", "Warm up")
+        began, used = time.monotonic(), cpu()
+        await submit(session, args.jobs, "quick", "Go")
+        rate, each = args.jobs / (time.monotonic() - began), (cpu() - used) / args.jobs
+        print(f"{rate:,.0f} submissions a second (target {SUBMISSIONS_A_SECOND}); {each * 1000:.2f} ms of CPU each")
+        while await cluster.ajobs(only_open=True, limit=1):
+            await asyncio.sleep(0.5)
+
+        start = time.time() + args.lead
+        ids = await submit(session, args.streams, "slow", str(start))
+        began, used = time.monotonic(), cpu()
+        streams = await asyncio.gather(*(delays_of(session, id) for id in ids))
+    assert max(opened for opened, _ in streams) < start, "Steps began before all streams were open. Raise --lead."
+    cuts = statistics.quantiles([delay for _, delays in streams for delay in delays], n=100)
+    print(
+        f"{len(streams):,} streams: a step shows in {cuts[49] * 1000:.0f} ms, and {cuts[94] * 1000:.0f} ms at the 95th "
+        f"percentile (target {DELAY_SECONDS * 1000:.0f}); {(cpu() - used) / (time.monotonic() - began):.0%} of a core, "
+        f"{server.memory_info().rss / 2**20:.0f} MB"
+    )
+    return rate >= SUBMISSIONS_A_SECOND and cuts[94] <= DELAY_SECONDS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=3000)
+    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--lead", type=float, default=10, help="seconds in which the streams must open")
+    args = parser.parse_args()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, args.streams + 500), hard))
+    print(f"Load average before: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Cluster.local(__file__, workers=1, concurrency=2 * args.streams, directory=folder) as cluster,
+        subprocess.Popen(
+            [sys.executable, "-m", "fleet", "serve", __file__, "--http=0", "--url", cluster.url, "--log-level=error"],
+            env=os.environ | {"FLEET_API_TOKEN": "benchmark"},
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as server,
+    ):
+        try:
+            return not uvloop.run(measure(server.stdout.readline().strip(), psutil.Process(server.pid), cluster, args))
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
