@@ -69,6 +69,11 @@ async def delays_of(session, id):
     return opened, delays
 
 
+def cpu_of_all():
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+
+
 async def measure(url, server, cluster, args):
     def cpu():
         return sum(server.cpu_times()[:2])
@@ -76,12 +81,14 @@ async def measure(url, server, cluster, args):
     options = {"connector": aiohttp.TCPConnector(limit=0), "raise_for_status": True}
     async with aiohttp.ClientSession(url, headers={"Authorization": "Bearer benchmark"}, **options) as session:
         await submit(session, 100, "quick", "Warm up")
-        began, used = time.monotonic(), cpu()
+        began, used, all_used = time.monotonic(), cpu(), cpu_of_all()
         await submit(session, args.jobs, "quick", "Go")
         rate, each = args.jobs / (time.monotonic() - began), (cpu() - used) / args.jobs
         print(f"{rate:,.0f} submissions a second (target {SUBMISSIONS_A_SECOND}); {each * 1000:.2f} ms of CPU each")
         while await cluster.ajobs(only_open=True, limit=1):
             await asyncio.sleep(0.5)
+        each = (cpu_of_all() - all_used) / args.jobs
+        print(f"With running them, {each * 1000:.2f} ms each in the server, Redis, the worker and this client")
 
         start = time.time() + args.lead
         ids = await submit(session, args.streams, "slow", str(start))

@@ -6,7 +6,7 @@ import argparse
 from typing import cast
 
 from fleet.core.errors import FleetError
-from fleet.stores.history.filters import STATUSES, Filters, milliseconds
+from fleet.stores.history.filters import STATUSES, Filters, seconds_at
 
 
 def _text(text: str) -> str:
@@ -24,10 +24,9 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _moment(text: str) -> float:
     try:
-        seconds = milliseconds(text) / 1000
-    except (ValueError, OverflowError) as error:
+        return seconds_at(text)
+    except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return min(seconds, 10**10) if seconds > 10**9 else 0  # no job is older or newer
 
 
 def filter_arguments(parser: argparse.ArgumentParser) -> None:

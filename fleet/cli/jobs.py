@@ -8,9 +8,9 @@ import dataclasses
 
 from fleet.cli.connection import at_least, cluster_arguments, command_for, has_cluster, job_or_latest, open_cluster
 from fleet.cli.filters import filter_arguments, filters_of
-from fleet.cli.summary import job_json, outcome_json, problem_of, resume_command, seconds_taken, spend_line
+from fleet.cli.summary import resume_command, seconds_taken, spend_line
 from fleet.cli.terminal import counted, duration, money, say, show, show_json, show_table
-from fleet.cluster.client.as_json import ending_of
+from fleet.cluster.client.as_json import ending_of, job_json, outcome_json, problem_of
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.jaeger_urls import job_url, trace_url
 from fleet.cluster.client.job import Job

@@ -15,8 +15,9 @@ from fleet.cli.connection import (
     economy_options,
     open_cluster,
 )
-from fleet.cli.summary import job_json, outcome_json, problem_of, seconds_taken
+from fleet.cli.summary import seconds_taken
 from fleet.cli.terminal import counted, duration, money, say, show, show_json
+from fleet.cluster.client.as_json import job_json, outcome_json, problem_of
 from fleet.cluster.client.job import Job
 from fleet.cluster.client.submission import JobOptions
 from fleet.core.errors import FleetError, describe

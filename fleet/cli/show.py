@@ -12,8 +12,8 @@ from typing import Any
 from fleet.cli import terminal
 from fleet.cli.connection import cluster_arguments, command_for, open_cluster
 from fleet.cli.jobs import job_or_run
-from fleet.cli.summary import outcome_json, timestamp
 from fleet.cli.terminal import counted, duration, money, show_json
+from fleet.cluster.client.as_json import outcome_json, timestamp
 from fleet.core import media
 from fleet.core.errors import FleetError
 from fleet.core.history import (

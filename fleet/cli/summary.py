@@ -6,10 +6,6 @@ import argparse
 
 from fleet.cli.connection import command_for
 from fleet.cli.terminal import counted, money
-from fleet.cluster.client.as_json import job_json as job_json
-from fleet.cluster.client.as_json import outcome_json as outcome_json
-from fleet.cluster.client.as_json import problem_of as problem_of
-from fleet.cluster.client.as_json import timestamp as timestamp
 from fleet.stores.redis.snapshots import Progress
 
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 from fleet.cli.connection import at_least, cluster_arguments, open_cluster
 from fleet.cli.jobs import job_or_run
 from fleet.cli.outline import TROUBLE, Line, Outline
-from fleet.cli.summary import problem_of, seconds_taken, spend_line, timestamp
+from fleet.cli.summary import seconds_taken, spend_line
 from fleet.cli.terminal import counted, duration, money, show, show_json
+from fleet.cluster.client.as_json import node_json, problem_of
 from fleet.cluster.client.job import Job
 from fleet.core.history import RunStatus
-from fleet.core.messages import Json
 from fleet.core.text import one_line
 from fleet.event_loop import wait_for
 from fleet.stores.redis.snapshots import JobStatus, Node, Progress
@@ -50,7 +50,7 @@ def tree(args: argparse.Namespace) -> int:
         view = _View(*job_or_run(cluster, args.id))
         view.refresh()
         if args.json:
-            show_json([_node_json(node) for node in view.nodes.values()])
+            show_json([node_json(node) for node in view.nodes.values()])
             return 0
         if args.watch:
             _watch(view, args)
@@ -189,14 +189,3 @@ def _screen() -> Iterator[tuple[Callable[[list[Row]], None], float]]:
 
     with Live(auto_refresh=False, transient=True, vertical_overflow="crop") as live:
         yield lambda rows: live.update(_coloured(rows), refresh=True), 0.5
-
-
-def _node_json(node: Node) -> Json:
-    ids = {"id": node.id, "agent": node.name, "job_id": node.job_id, "parent_id": node.parent_id}
-    return {
-        **ids,
-        "status": node.status,
-        "cost": node.cost,
-        "began": timestamp(node.began),
-        "ended": timestamp(node.ended),
-    }

@@ -14,7 +14,7 @@ from fleet.core.messages import Json
 from fleet.server import schemas
 from fleet.server.access import Calling, api_router
 from fleet.server.schemas import Body, Limit
-from fleet.stores.history.filters import Filters, milliseconds
+from fleet.stores.history.filters import Filters, seconds_at
 from fleet.stores.history.stats import By
 from fleet.stores.redis.snapshots import JobStatus
 
@@ -25,13 +25,7 @@ _WHEN = "An age such as 7d, or an ISO date or time"
 
 
 def _seconds(moment: str | None) -> float | None:
-    if moment is None:
-        return None
-    try:
-        seconds = milliseconds(moment) / 1000
-    except OverflowError:
-        raise ValueError(f"{moment!r:.50} is too far from now.") from None
-    return min(seconds, 10**10) if seconds > 10**9 else 0  # no job is older or newer
+    return None if moment is None else seconds_at(moment)
 
 
 async def _filters(

@@ -18,6 +18,7 @@ from fleet.core.history import (
     LateResult,
     Note,
     Reply,
+    Rewind,
     Stop,
     ToolResult,
     ToolStart,
@@ -45,7 +46,9 @@ class Step(BaseModel):
     """Fields that do not apply to its kind are left out."""
 
     index: int
-    kind: str = Field(description="message, reply, tool_result, late_result, usage, approval, compaction or stop")
+    kind: str = Field(
+        description="message, reply, tool_result, late_result, usage, approval, compaction, rewind or stop"
+    )
     at: str
     seconds: float | None = None
     cost: float | None = Field(default=None, description="Of this step alone; left out if the model has no price")
@@ -60,7 +63,7 @@ class Step(BaseModel):
     worker: str | None = None
     call_id: str | None = None
     tool: str | None = None
-    outcome: str | None = Field(default=None, description="Of a call, an approval or the run")
+    outcome: str | None = Field(default=None, description="Of a call, an approval or the run; a rewind's reason")
     child_ids: list[str] | None = Field(default=None, description=f"The first {_MOST_CHILDREN} subagents of a call")
     children: int | None = None
     by: str | None = Field(default=None, description="Who decided an approval")
@@ -156,6 +159,8 @@ def _facts(entry: Entry, state: State) -> Json:
         decision: Json = {"outcome": "approved"} if given.allowed else {"outcome": "denied", "detail": given.reason}
         decision |= {"by": given.by or None, "args": given.args}
         return {"kind": "approval", "call_id": state.notes.get(ASKED + entry.key.removeprefix(DECIDED)), **decision}
+    if isinstance(entry, Rewind):
+        return {"outcome": entry.reason}
     if isinstance(entry, Stop):
         return {"outcome": entry.status, "stop_reason": entry.cause, "answer": entry.answer, "detail": entry.detail}
     return {}

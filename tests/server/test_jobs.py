@@ -111,3 +111,15 @@ def test_an_approval_can_change_the_arguments_and_is_on_record(api):
     assert api.finish(id)["answer"].endswith("paid bob")
     (step,) = [step for step in api.json(f"/v1/runs/{id}/steps")["steps"] if step.get("outcome") == "approved"]
     assert (step["by"], step["args"]) == ("ops", {"to": "bob"})
+
+
+def test_a_failed_item_is_retried_and_a_subagent_is_rerun(api):
+    id = api.run("tree", prompts=["a:2", "bad1"])["id"]
+    assert api.act(f"/v1/jobs/{id}/retry", dry_run=True)["items"] == [1]
+    assert api.json(f"/v1/runs/{id}.1/steps")["steps"][-1]["kind"] == "stop"
+    api.act(f"/v1/jobs/{id}/retry")
+    api.finish(id)
+    assert "rewind" in [step["kind"] for step in api.json(f"/v1/runs/{id}.1/steps")["steps"]]
+    child = api.json(f"/v1/runs/{id}.0/children")["runs"][0]["id"]
+    assert {run["run_id"] for run in api.act(f"/v1/runs/{child}/rerun")["runs"]} == {child, f"{id}.0"}
+    assert (api.finish(id)["status"], api.json(f"/v1/runs/{id}.0")["answer"]) == ("done", "a.0 a.1")

@@ -71,6 +71,15 @@ def milliseconds(moment: Moment) -> int:
     return round(moment * 1000)
 
 
+def seconds_at(text: str) -> float:
+    """A moment as people type it, in seconds since the epoch."""
+    try:
+        seconds = milliseconds(text) / 1000
+    except OverflowError:
+        raise ValueError(f"{text!r:.50} is too far from now.") from None
+    return min(seconds, 10**10) if seconds > 10**9 else 0  # no job is older or newer
+
+
 @dataclass(frozen=True)
 class JobFilter:
     labels: frozenset[str] = frozenset()

@@ -95,6 +95,8 @@ class Link:
         self._master: tuple[str, int] | None = None  # as Sentinel last named it
         self._follower: asyncio.Task[None] | None = None
         self._subscribing = asyncio.Lock()
+        self._changed_channels: set[str] = set()
+        self._changer: asyncio.Task[None] | None = None
         # Redis's msgpack predates the bin type, so text and bytes both travel as raw strings.
         self._packer = msgpack.Packer(use_bin_type=False)
 
@@ -262,7 +264,7 @@ class Link:
         if self._reader is None:
             self._reader = asyncio.create_task(self._read_signals())
         elif len(listeners) == 1:
-            await self._change_subscription("subscribe", self._channel + topic)
+            self._change_subscription(self._channel + topic)
 
     @contextlib.asynccontextmanager
     async def listening(self, topic: str, listener: Callable[[bytes | None], None]) -> AsyncIterator[None]:
@@ -273,13 +275,25 @@ class Link:
             self._listeners[channel := self._channel + topic].remove(listener)
             if not self._listeners[channel]:
                 del self._listeners[channel]
-                await self._change_subscription("unsubscribe", channel)
+                self._change_subscription(channel)
 
-    async def _change_subscription(self, how: str, channel: str) -> None:
-        async with self._subscribing:
-            if self._pubsub:
-                with _through_outages():  # the reader subscribes afresh when it reconnects
-                    await getattr(self._pubsub, how)(channel)
+    def _change_subscription(self, channel: str) -> None:
+        """A server's streams open by the thousand, so changes travel together. No listener waits for Redis."""
+        self._changed_channels.add(channel)
+        self._changer = self._changer or asyncio.create_task(self._send_changes(), context=contextvars.Context())
+
+    async def _send_changes(self) -> None:
+        try:
+            while self._changed_channels:
+                async with self._subscribing:
+                    changed, self._changed_channels = self._changed_channels, set()
+                    wanted = {channel for channel in changed if channel in self._listeners}
+                    for how, channels in (("subscribe", wanted), ("unsubscribe", changed - wanted)):
+                        if self._pubsub and channels:
+                            with _through_outages():  # the reader subscribes afresh when it reconnects
+                                await getattr(self._pubsub, how)(*channels)
+        finally:
+            self._changer = None
 
     async def _read_signals(self) -> None:
         while True:
@@ -312,7 +326,7 @@ class Link:
         self._closed = True
         if self.database:
             self.database.close()
-        tasks = [task for task in (self._reader, self._sender, self._follower) if task]
+        tasks = [task for task in (self._reader, self._sender, self._follower, self._changer) if task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
