@@ -40,9 +40,11 @@ other in the reason. Every number in a value must be in its quotes.
 - Write text in the question's language, and numbers in full (2.5 million is 2500000) unless the field names a unit."""
 
 _CORPUS = """
-- `search` matches words and not meanings, so use the words that the document would, in its language. Independent \
-searches can go in one reply.
+- {matching} Independent searches can go in one reply. `list_files` shows the documents, and any that are unread.
 - In a questionnaire, "you" and "we" are the organisation whose documents these are."""
+
+_BY_WORDS = "`search` matches words and not meanings, so use the words that the document would, in its language."
+_BY_MEANING = "`search` matches meanings as well as words, also across languages."
 
 _WEB = """
 - Web searches are most of the cost: start with one, and prefer the subject's own site or an official source.
@@ -112,7 +114,8 @@ def research(
     if web:
         sources += [web_search(max_uses=3), web_fetch(max_uses=2, max_content_tokens=8000)]
 
-    about_sources = _CORPUS * bool(access and documents != "whole") + _DOCUMENTS * bool(documents) + _WEB * web
+    searching = _CORPUS.format(matching=_BY_MEANING if semantic else _BY_WORDS)
+    about_sources = searching * bool(access and documents != "whole") + _DOCUMENTS * bool(documents) + _WEB * web
     rules = _RULES.format(sources=about_sources) + _SOME_FIELDS * (not all_fields)
     wishes = f"\n\nFrom the person who asks\n{instructions}" if instructions else ""
     wishes += f"\n\nToday is {today}." if today else ""
