@@ -33,8 +33,8 @@ class ReadResult(DirectTool):
 
     async def call(self, args: Json, context: ToolContext) -> str | Result:
         state, call_id = context.state, args.get("call_id")
-        result = _result_of(call_id, state.recent)
-        history = await context.in_thread(lambda: state.history) if state.skipped and not result else state.recent
+        result = _result_of(call_id, recent := state.recent if state.skipped else state.attempt)
+        history = await context.in_thread(lambda: state.attempt) if state.skipped and not result else recent
         if not call_id and (words := args.get("search")):
             return _search(str(words), history)
         if (result := result or _result_of(call_id, history)) is None:

@@ -9,7 +9,8 @@ import json
 import os
 from pathlib import Path
 
-from fleet import Agent, FatalToolError, Limits, Price, ToolContext, ToolError, parallelize, tool
+from fleet import Agent, FatalToolError, Limits, Price, ToolContext, ToolError, parallelize, subagent_tools, tool
+from fleet.core.compaction import SUMMARY_SYSTEM
 from fleet.core.history import ToolResult
 from fleet.models import ModelError
 from fleet.permissions import DecideByHuman
@@ -93,3 +94,34 @@ strict = root.copy(name="strict", validate=check)
 guarded = root.copy(name="guarded", permissions=[DecideByHuman()])
 brief = root.copy(name="brief", limits=Limits(max_turns=2))
 editor = Agent(FakeModel(lambda request: request.state.messages[0].text), name="editor")
+
+
+@tool(read_only=True)
+def page() -> str:
+    """Fill the window."""
+    return "filler " * 300
+
+
+async def read_long(request):
+    """Its prompt is a prefix for labels. It asks a subagent, and then reads until it has been compacted."""
+    if request.setup.system == SUMMARY_SYSTEM:
+        return "notes"
+    name = request.prompt.split()[0]
+    await step(f"{name}:{request.turn}", ModelError)
+    if request.turn == 0:
+        return tool_call("leaf", prompt=json.dumps({"name": f"{name}.x", "turns": []}))
+    return tool_call("page") if request.turn < 20 else "read"
+
+
+def collect_later(request):
+    """Its prompt is the plan of a subagent for the background."""
+    if request.turn == 0:
+        return tool_call("spawn_subagent", task=request.prompt, background=True)
+    told = json.loads(request.messages[-1].content[0]["content"])
+    if request.turn == 1 and "collected" in request.prompt:
+        return tool_call("subagent_result", job_id=told["job_id"], wait=True)
+    return told["result"]["output"] if request.turn == 2 else "started"
+
+
+reader = Agent(FakeModel(read_long, context_window=8000), name="reader", tools=[leaf, page], max_tokens=200)
+starter = Agent(FakeModel(collect_later), name="starter", tools=subagent_tools(lambda name: leaf))

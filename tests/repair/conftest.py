@@ -5,6 +5,8 @@ import uuid
 
 import pytest
 
+from fleet.engine.finalize import overdue
+from fleet.event_loop import wait_for
 from tests.faults.rig import Rig
 from tests.support.waiting import wait_until
 
@@ -52,6 +54,11 @@ class World:
         self.steps()
         self.mend()
         return job
+
+    def time_out(self, job):
+        """As its deadline would, without the wait."""
+        wait_for(self.cluster.store.halt(overdue(job.id)))
+        return self.ended(job)
 
     def find(self, job, name):
         """The latest run that was given the plan of this name."""

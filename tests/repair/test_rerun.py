@@ -157,3 +157,26 @@ def test_the_commands_say_what_they_will_redo_and_need_leave_for_tools(world, ca
     w.set("value", "x:0", text="v2")
     assert fleet("rerun", w.find(job, "x"), "--repeat-tools")[:2] == (0, "r=v1(x=v2() v1)\n")
     assert "rewound for retry" in fleet("show", job.id)[1]
+
+
+def test_a_long_run_is_retried_from_its_compaction_and_rerun_from_before_it(world, settle):
+    w = world
+    w.set("broken", "r:19")
+    job = settle(w.cluster.submit("reader", w.prefix + "r"))
+    assert "compaction" in [entry.kind for entry in job.load(job.id).history]
+    job.retry()
+    assert (job.result(60).answer, w.steps()) == ("read", ["r:19", "r:20"])
+    w.cluster.rerun(settle(job).result().child_ids[0])
+    state = job.result(60)
+    assert (state.turn, state.rewinds, w.steps()) == (21, 2, sorted(["r.x:0", *(f"r:{n}" for n in range(1, 21))]))
+
+
+@pytest.mark.parametrize(("name", "redone", "answer"), [("collected", 2, "collected=v2()"), ("left", 1, "started")])
+def test_the_parent_of_a_background_run_is_redone_only_if_it_read_the_result(world, settle, name, redone, answer):
+    job = settle(world.cluster.submit("starter", world.plan(name)))
+    (child,) = job.result().child_ids
+    world.set("value", f"{name}:0", text="v2")
+    assert len(world.cluster.rerun(child).runs) == redone
+    assert (job.wait_end(60).status, world.answer(job.result())) == ("done", answer)
+    world.move_out(job)
+    assert world.answer(job.load(child)) == f"{name}=v2()"

@@ -95,10 +95,16 @@ def test_subagents_that_a_tool_ran_are_reused_or_taken_on(world, settle, here):
 def test_a_job_that_passed_its_deadline_gets_a_new_one_at_once(world):
     w = world
     w.set("held", "x:0")
-    job = w.cluster.submit("root", w.plan("r", [w.ask("leaf", "x")]), Limits(timeout=2))
+    job = w.cluster.submit("root", w.plan("r", [w.ask("leaf", "x")]), Limits(timeout=600))
+    w.wait_for("x:0")
+    first = w.rig.redis.client.zscore("fleet:deadlines", job.id)
     with pytest.raises(RunCancelled):
-        job.result(60)
-    w.ended(job).retry()
+        w.time_out(job).result()
+    w.set("held", "r:1")
+    job.retry()
+    w.wait_for("r:1")
+    assert w.rig.redis.client.zscore("fleet:deadlines", job.id) > first
+    w.mend()
     assert w.answer(job.result(60)) == "r=v1(x=v1())"
 
 
@@ -129,8 +135,9 @@ def test_a_failure_that_a_tool_reported_to_the_model_is_not_the_step_that_failed
 
 
 def test_a_question_that_was_open_at_the_deadline_is_asked_again(world):
-    job = world.cluster.submit("guarded", world.plan("r", [world.use("effect", "pay")]), Limits(timeout=2))
-    world.ended(job).retry()
+    job = world.cluster.submit("guarded", world.plan("r", [world.use("effect", "pay")]))
+    wait_until(job.approvals)
+    world.time_out(job).retry()
     world.cluster.approve(*wait_until(job.approvals))
     assert world.answer(job.result(60)) == "r=v1(v1)"
 
@@ -217,3 +224,12 @@ def test_a_job_that_is_being_retried_is_no_longer_found_or_pruned_as_failed(worl
     job.retry()
     assert world.cluster.prune(status="failed", where={"test": world.prefix}).jobs == []
     assert world.cluster.jobs(status="failed", where={"test": world.prefix}) == []
+
+
+def test_a_background_run_that_ended_with_its_parents_deadline_goes_on_too(world):
+    world.set("held", "collected:0")
+    job = world.cluster.submit("starter", world.plan("collected"))
+    world.wait_for("collected:0")
+    wait_until(lambda: job.load(job.id).turn == 2)
+    assert len(world.time_out(job).retry().runs) == 2
+    assert world.answer(job.result(60)) == "collected=v1()"
