@@ -31,7 +31,7 @@ _FILES = (
     "keys tables events space money queues tiers runs reading jobs tenants conversations economy recovery"
     " history repair main"
 )
-_SELDOM_USED = ("tenants", "conversations", "economy", "history")  # see `on_first_use` in keys.lua
+_SELDOM_USED = ("tenants", "conversations", "economy", "history", "repair")  # see `on_first_use` in keys.lua
 _MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
 _MOST_IDS = 1000

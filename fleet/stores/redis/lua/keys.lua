@@ -99,6 +99,7 @@ local filled_on_demand = {
 }
 local op = setmetatable({}, filled_on_demand)
 local tenants, conversations = setmetatable({}, filled_on_demand), setmetatable({}, filled_on_demand)
+local repairs = setmetatable({}, filled_on_demand)
 
 -- A reply stays in Redis's memory until it has crossed the network, so reading stops once this much has been read.
 local FULL_REPLY, reply_bytes = 2 ^ 21, 0

@@ -7,7 +7,7 @@ for i, request in ipairs(cmsgpack.unpack(ARGV[3])) do
   replies[i] = { ok, not ok and describe(reply) or reply or false }
 end
 for _, job in pairs(touched_jobs) do
-  try(repairs.start_waiting, job)
+  if job.repairs then try(repairs.start_waiting, job) end
   try(pause_if_budget_exhausted, job)
   try(feed, job)
   if job.news then signal('job:' .. job.id, '') end

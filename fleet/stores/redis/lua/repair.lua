@@ -2,8 +2,6 @@
 --
 --   job:ID:repairs      list: the runs of each reopened item that waits for a place in its batch's window
 
-local repairs = {}
-
 function repairs.start(ids, job)
   for _, id in ipairs(ids) do
     local run = get_run(id)
