@@ -19,7 +19,7 @@ from fleet.core.results import READ_RESULT, head
 # Shares of the tokens that a prompt may take.
 COMPACT_AT = 0.8
 _RECENT = 0.15  # stays as it is
-_GOAL = 0.4  # what clearing results must get down to, for there to be no summary
+_GOAL = 0.25  # what clearing results must get down to, for there to be no summary
 _LEAST_GAIN = 0.1
 
 SUMMARY_TOKENS = 4096

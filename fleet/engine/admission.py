@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,15 +33,15 @@ async def admit(run: Run, governor: Governor, demand: Demand, sizing: Sizing) ->
     Quota comes before money, so that the calls in a long queue tie none of the budget up.
     """
     placement.leave_if_draining(run)
-    probing = False
+    probing, losing = False, functools.partial(governor.health.is_losing, run.job.id)
 
     def wanted() -> Reserve:
-        return sizing.wanted(0 if governor.is_losing(run.job.id) else run.last_commit.allowance)
+        return sizing.wanted(0 if losing() else run.last_commit.allowance)
 
     while True:
-        if not probing and (probing := governor.is_losing(run.job.id)) and not (await run.save(throttled=True)).paused:
+        if not probing and (probing := losing()) and not (await run.save(throttled=True)).paused:
             async with placement.between_steps(run):
-                await governor.next_probe(run.job.id)
+                await governor.health.next_probe(run.job.id)
         ticket = await _wait_for_quota(run, governor, demand)
         try:
             if (granted := await _reserve_now(run, wanted())) is None:
@@ -57,7 +58,7 @@ async def admit(run: Run, governor: Governor, demand: Demand, sizing: Sizing) ->
         except BaseException:
             governor.refund(ticket)
             raise
-        if (ticket or governor.open) and (probing or not governor.is_losing(run.job.id)):
+        if (ticket or governor.open) and (probing or not losing()):
             return ticket, granted
         governor.refund(ticket)
         run.settle()
@@ -79,8 +80,8 @@ async def _wait_for_quota(run: Run, governor: Governor, demand: Demand) -> Ticke
     await governor.refresh()  # with its slot kept, or the worker would take on runs that it then has no room for
     if governor.open or (await run.save(throttled=True)).paused:
         return None
-    if governor.in_outage and governor.last_error:
-        await explain(run, governor.last_error)
+    if governor.health.in_outage and governor.health.last_error:
+        await explain(run, governor.health.last_error)
     ticket = None
     try:
         async with placement.between_steps(run):

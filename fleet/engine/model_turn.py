@@ -124,6 +124,7 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
     _bound_request(run, request, sizing, granted)
     request.on_text = text.begin() if most and request.state is state else None
     started, run.phase = now(), Phase.CALLING
+    governor.health.in_flight += 1
     try:
         completion = await model.complete(request)
     except Exception as error:
@@ -133,6 +134,7 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
         raise
     finally:
         request.max_tokens = most
+        governor.health.in_flight -= 1
         text.end()
 
     run.settle()

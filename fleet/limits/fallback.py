@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from typing import NamedTuple
 
-from fleet.limits.governor import Governor, Health, governor_for
+from fleet.limits.governor import Governor, governor_for
+from fleet.limits.health import Health
 from fleet.models.base import ErrorKind, Model, ModelError
 from fleet.stores.base import Tables
 
@@ -31,8 +32,8 @@ class Routes:
         """The first that can take a call now, or else the one that can soonest."""
         if len(self._usable) == 1:
             return self._usable[0]
-        route = min(self._usable, key=lambda each: each.governor.unavailable_for)
-        route.governor.probing()
+        route = min(self._usable, key=lambda each: each.governor.health.unavailable_for)
+        route.governor.health.probing()
         return route
 
     def move_on(self, failed: Route, error: ModelError) -> bool:
@@ -44,7 +45,7 @@ class Routes:
             self._usable = others or self._all
             log.warning("%s", error)  # nothing else would show it, while another model answers
             return bool(others)
-        return any(route is not failed and not route.governor.unavailable_for for route in self._usable)
+        return any(route is not failed and not route.governor.health.unavailable_for for route in self._usable)
 
     @property
     def health(self) -> Health:
@@ -52,4 +53,4 @@ class Routes:
 
     @property
     def has_answered(self) -> bool:
-        return any(route.governor.has_answered for route in self._all)
+        return any(route.governor.health.has_answered for route in self._all)

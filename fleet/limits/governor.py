@@ -14,17 +14,16 @@ import secrets
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import orjson
 
 from fleet.core.quota import Quota
 from fleet.limits.fairness import LEADER_HORIZON_SECONDS, Grant, Turns
+from fleet.limits.health import Health
+from fleet.limits.health import now as _now
 from fleet.limits.quota import (
     LONGEST_COOL_DOWN_SECONDS,
-    LONGEST_PROBE_SECONDS,
-    OUTAGE_SECONDS,
     Amounts,
     QuotaState,
     Report,
@@ -41,20 +40,6 @@ SYNC_SECONDS, SLOWEST_SYNC_SECONDS = 0.03, 0.25
 WORKERS_AT_FULL_SPEED = 8  # more than this sync less often, so that their swaps seldom collide
 OPEN_SECONDS = 1.0  # how long "no quota" is believed before the shared state is read again
 FORGOTTEN_SECONDS = 600.0  # an unused quota is learned afresh
-AVOID_SECONDS = 1.0
-FIRST_PROBE_SECONDS, LONGEST_REST_SECONDS = 0.25, 1800.0
-FIRST_TRIES_REMEMBERED = 20
-TROUBLED_SHARE = 0.3  # of first tries that fail, above which the provider is to blame for any failure
-
-
-class Health(NamedTuple):
-    """How the provider has been answering."""
-
-    paced: bool  # False for a model with no provider behind it
-    open: bool
-    failing_for: float
-    replies: int  # that this process has had
-    troubled: bool  # calls fail so widely that one's failure says nothing about its request
 
 
 @dataclass(eq=False, slots=True)
@@ -67,16 +52,6 @@ class Ticket:
     max_output_tokens: int
     charged: Amounts
     tenant: str = ""
-
-
-@dataclass
-class _Loss:
-    """A job's reply was billed and lost, and no call has succeeded since."""
-
-    since: float
-    next_probe: float
-    line: asyncio.Lock = field(default_factory=asyncio.Lock)
-    over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Governor:
@@ -94,13 +69,7 @@ class Governor:
         self._open_until = -1.0  # 0 means known to be paced; any other time in the past, only not looked at lately
         self._synced = asyncio.Event()
         self._cool_until = 0.0
-        self._failing_since: float | None = None
-        self._losses: dict[str, _Loss] = {}  # by job
-        self._failed_share = 0.0
-        self._replies = 0
-        self.has_answered = False  # the address has been reached, by any worker
-        self.last_error = ""
-        self._avoid_until = self._next_start = 0.0  # for a Fallback: after a failure, and by the quota
+        self.health = Health(shared=bool(key))
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -141,22 +110,9 @@ class Governor:
             raise
         return None
 
-    def is_losing(self, job_id: str) -> bool:
-        return job_id in self._losses
-
-    async def next_probe(self, job_id: str) -> None:
-        """Each lost reply forfeits its reservation. So until one comes, a job's calls go singly, ever further apart."""
-        if loss := self._losses.get(job_id):
-            async with loss.line:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(loss.next_probe):
-                        await loss.over.wait()
-                loss.next_probe = _now() + min(_now() - loss.since, LONGEST_REST_SECONDS)
-
     def dismiss(self, job_id: str) -> None:
         """Send away the waiting calls of a job that has been paused."""
-        if loss := self._losses.pop(job_id, None):
-            loss.over.set()
+        self.health.dismiss(job_id)
         for start in self._queues.pop(job_id, OrderedDict()).values():
             if not start.cancelled():
                 start.set_result(None)
@@ -180,11 +136,7 @@ class Governor:
         report = self._report
         report.replies += 1
         report.read(headers)
-        self._failing_since = None
-        while self._losses:
-            self._losses.popitem()[1].over.set()
-        self._replies, self._avoid_until = self._replies + 1, 0.0
-        self._failed_share -= first_try * self._failed_share / FIRST_TRIES_REMEMBERED
+        self.health.succeeded(first_try)
         if ticket:
             self.refund(ticket)
             add(report.corrections, amounts(input_tokens, output_tokens))
@@ -216,43 +168,13 @@ class Governor:
 
     def met(self, error: ModelError, ticket: Ticket | None, job_id: str, first_try: bool) -> None:
         """The call failed in any way."""
-        self.has_answered |= not error.unreached
-        self.last_error = str(error)
-        if error.kind not in (ErrorKind.INVALID, ErrorKind.TOO_LONG):
-            lasting = error.kind in (ErrorKind.PERMANENT, ErrorKind.UNKNOWN_MODEL)
-            self._avoid_until = _now() + (error.retry_after or (LONGEST_PROBE_SECONDS if lasting else AVOID_SECONDS))
-        if error.billed and job_id not in self._losses:
-            self._losses[job_id] = _Loss(_now(), _now() + FIRST_PROBE_SECONDS)
+        self.health.failed(error, job_id, first_try)
         if error.kind == ErrorKind.QUOTA:
             self.refused(ticket, error.headers, error.retry_after)
-        elif error.kind == ErrorKind.TRANSIENT:
-            self._failed_share += first_try * (1 - self._failed_share) / FIRST_TRIES_REMEMBERED
-            self.failed(ticket)
-        else:
+        elif error.kind != ErrorKind.TRANSIENT:
             self.refund(ticket)
-
-    @property
-    def unavailable_for(self) -> float:
-        """Seconds until it is worth sending a call here that another model could take."""
-        return max(self._avoid_until - _now(), self._next_start - _now() - AVOID_SECONDS, 0)
-
-    def probing(self) -> None:
-        """After a failure, one call at a time finds out whether the model is back."""
-        if self._avoid_until:
-            self._avoid_until = max(self._avoid_until, _now() + AVOID_SECONDS)
-
-    @property
-    def in_outage(self) -> bool:
-        return self.failing_for() >= OUTAGE_SECONDS
-
-    @property
-    def health(self) -> Health:
-        troubled = self._failed_share > TROUBLED_SHARE or self.in_outage
-        return Health(True, self.open, self.failing_for(), self._replies, troubled)
-
-    def failing_for(self) -> float:
-        """Seconds for which calls have failed, on any worker, without one success."""
-        return 0.0 if self._failing_since is None else _now() - self._failing_since
+        elif self.health.mostly_failing:
+            self.failed(ticket)
 
     async def close(self) -> None:
         if self._task:
@@ -324,7 +246,7 @@ class Governor:
             if await self._swap(orjson.dumps([now, quota, turns])):
                 break
         self._hand_out(granted, offset)
-        self.has_answered |= quota.replied
+        self.health.has_answered |= quota.replied
         paces = quota.paces(self._ceiling)
         if not (paces or self._report.refusals or self._report.limits):
             self._open_until = _now() + OPEN_SECONDS
@@ -332,8 +254,9 @@ class Governor:
             self._open_until = 0.0
         self._cool_until = max(self._cool_until, quota.cool_until - offset)
         since = quota.failing_since
-        self._failing_since = None if since is None or self._report.replies else since - offset
-        self._next_start = quota.free_at(paces) - offset
+        self.health.failing_since = None if since is None or self._report.replies else since - offset
+        self.health.next_start = quota.free_at(paces) - offset
+        self.health.in_outage = bool(quota.outage_seconds) and not self._report.replies
         crowd = max(len(turns.claims) / WORKERS_AT_FULL_SPEED, 1)
         rest = min(SYNC_SECONDS * crowd, SLOWEST_SYNC_SECONDS) if self._queues or (paces and quota.replied) else 0
         return rest, quota.free_at(paces) - LEADER_HORIZON_SECONDS - offset
@@ -357,7 +280,6 @@ class _Unpaced(Governor):
     """For a model with no provider behind it."""
 
     open = True
-    health = Health(False, True, 0, 0, False)
 
     def _wake(self) -> None:
         pass
@@ -378,10 +300,6 @@ async def governor_for(model: Model, tables: Tables) -> Governor:
         return Governor(tables, key, model.quota or Quota.parse(os.environ.get("FLEET_QUOTA", "")))
 
     return await client_for((Governor, key, model.quota), make, Governor.close)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
 
 
 def _decode(stored: bytes | None, now: float) -> tuple[QuotaState, Turns]:

@@ -6,8 +6,8 @@ import random
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fleet.limits.governor import Health
-from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS, OUTAGE_SECONDS
+from fleet.limits.health import Health
+from fleet.limits.quota import LONGEST_COOL_DOWN_SECONDS
 from fleet.models.base import ErrorKind, ModelError
 
 MOST_FAILURES = 12  # of a request that fails while others succeed
@@ -50,15 +50,15 @@ class Attempts:
             return Pause(f"No request has succeeded for {health.failing_for:.0f} s. The last error: {error}")
         if error.kind == ErrorKind.TRANSIENT:
             # A failure counts against the request only if others have succeeded since its last one.
-            self._failures += not health.paced or (health.replies > self._replies_seen and not health.troubled)
+            self._failures += not health.shared or (health.replies > self._replies_seen and not health.troubled)
             self._replies_seen = health.replies
             if self._failures >= MOST_FAILURES:
                 raise ModelError(f"Gave up after {self._failures} attempts. {error}")
         explain = max(health.failing_for, asked_to_wait) >= QUIET_SECONDS
         if error.kind == ErrorKind.QUOTA:
-            in_line = health.paced and self.count <= REFUSALS_IN_LINE
+            in_line = health.shared and self.count <= REFUSALS_IN_LINE
         else:
-            in_line = health.failing_for >= OUTAGE_SECONDS and not (health.open or asked_to_wait)
+            in_line = health.in_outage and not asked_to_wait
         if in_line:
             return Retry(None, explain)
         longest = min(0.125 * 2 ** min(self.count, 10), LONGEST_BACK_OFF_SECONDS, patience / 4)

@@ -1,14 +1,17 @@
 """Runs and chats that outgrow their context window."""
 
+import os
 import re
+import signal
+from pathlib import Path
 
 import pytest
 
-from fleet import Agent, Limits, Message, State, agent_factory, tool
+from fleet import Agent, Cluster, Limits, Message, State, agent_factory, tool
 from fleet.core.compaction import SUMMARY_SYSTEM
 from fleet.models import Completion
 from fleet.testing import FakeModel, tool_call
-from tests.behaviour.stage import PRICE, actor, call, play
+from tests.behaviour.stage import APP, PRICE, actor, call, play
 
 WINDOW, LONG = 8000, Limits(max_turns=1000)
 
@@ -80,6 +83,28 @@ above_reader = actor("above_reader", reader(compaction=False).copy(limits=LONG))
 def test_the_parent_of_a_run_that_cannot_fit_gets_its_latest_text(place):
     answer = place.run(above_reader, play(call("reader", prompt="Read 150 pages"))).answer
     assert re.fullmatch(r"At page \d+\.\s+\(reader filled its context window before finishing\)", answer)
+
+
+@agent_factory
+def dying_reader(marker):
+    def script(request):
+        if request.setup.system == SUMMARY_SYSTEM and not Path(marker).exists():
+            Path(marker).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return read_all(request)
+
+    return reader().copy(model=FakeModel(script, context_window=WINDOW))
+
+
+def test_a_worker_that_dies_while_it_summarises_loses_nothing(tmp_path):
+    with Cluster.local(APP, workers=1, directory=tmp_path) as cluster:
+        state = cluster.submit(dying_reader(marker=str(tmp_path / "died")), "Read 100 pages", LONG).result(100)
+    pages = [
+        entry.call.args["number"]
+        for entry in state.history
+        if entry.kind == "tool_result" and "number" in entry.call.args
+    ]
+    assert (tmp_path / "died").exists() and pages == list(range(100)) and state.answer.startswith("code 21 on page 3.")
 
 
 def chat(request):

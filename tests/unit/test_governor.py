@@ -212,10 +212,10 @@ def test_endless_refusals_are_probed_rarely_and_show_as_failing():
         calls = world.calls(500)
         await asyncio.sleep(61)
         assert len(world.refused) < 50
-        assert all(governor.failing_for() > 60 for governor in world.governors)
+        assert all(governor.health.failing_for > 60 for governor in world.governors)
         world.concurrency = None
         await calls
-        assert all(governor.failing_for() == 0 for governor in world.governors)
+        assert all(governor.health.failing_for == 0 for governor in world.governors)
 
     simulate(main())
 
@@ -227,7 +227,7 @@ def test_a_success_on_another_worker_ends_a_run_of_failures():
             world.governors[0].failed(None)
             await world.call(worker=1)
             await asyncio.sleep(5)
-        assert world.governors[0].failing_for() < 10
+        assert world.governors[0].health.failing_for < 10
 
     simulate(main())
 
