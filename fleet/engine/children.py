@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fleet.core.attempts import request_key
+from fleet.core.codec import NewerFormat
 from fleet.core.errors import NotFound, ToolError, describe
 from fleet.core.history import BACKGROUND, Delegation, Entry, InputMessage, now
 from fleet.core.limits import Limits
@@ -195,14 +196,17 @@ class Parent:
         try:
             await run.save()
             found = await placement.wait_in_memory(run, [([id], None)], agent=agent, for_background=not task.background)
+            finished = await run.host.store.aload(id) if id in found else None
+        except NewerFormat as error:
+            run.needs_newer_worker = error
+            raise
         except asyncio.CancelledError:
             if not (run.interruption or run.needs_newer_worker):
                 run.host.tasks.spawn(run.cancel(CancelRequest(id, "the tool stopped waiting for it")))
             raise
-        if id not in found:
+        if finished is None:
             raise ToolError(f"{task.name} was not started: {_too_many(run)}.")
         run.check()
-        finished = await run.host.store.aload(id)
         finished.output = agent.output
         self.joined.add(id)
         return finished

@@ -17,6 +17,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
 from fleet.core.callbacks import Interruption, exits_contained
+from fleet.core.codec import NewerFormat
 from fleet.core.errors import describe
 from fleet.core.history import Charge, Ending, Entry, Note, Reply, RunStatus, Stop, StopCause, now
 from fleet.core.limits import LONG_PATIENCE, SHORT_PATIENCE, Limits, tightest
@@ -74,7 +75,8 @@ class Run:
         self.limits: list[Limits] = []  # its own, without the job's
         self.phase, self.claimed_at = Phase.WORKING, 0.0
         self.cancel_request = claim.result.halt
-        self.needs_newer_worker = False  # its calls will be made again there, so their subagents must live on
+        # Its open calls will be made again on that worker, so their subagents must live on.
+        self.needs_newer_worker: NewerFormat | None = None
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
         self._agent: Definition | None = None
         self._inherited = len(self.state.recent)

@@ -11,7 +11,6 @@ from typing import Any
 
 from fleet.context.values import job_context
 from fleet.core.callbacks import exits_contained, in_thread
-from fleet.core.codec import NewerFormat
 from fleet.core.context import ToolContext, current_call
 from fleet.core.endings import shortfall
 from fleet.core.errors import FatalToolError, FleetError, ToolError, describe
@@ -160,7 +159,6 @@ async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
     except Paused:
         raise
     except BaseException as error:
-        run.needs_newer_worker |= isinstance(error, NewerFormat)
         context.cancelled.set()
         result = Result(describe(error), "error") if isinstance(error, Exception) else INTERRUPTED
         result = result._replace(content=context.progress.partial or result.content)
@@ -168,6 +166,8 @@ async def execute(run: Run, tool: DirectTool, call: ToolCall) -> None:
         raise
     finally:
         tracing.leave_tool(span)
+    if run.needs_newer_worker:  # even if the tool caught it
+        raise run.needs_newer_worker
     child_ids = run.state.children_of(call.id)
     if not context.parent.joined.issuperset(child_ids):  # left behind by this attempt, or by an earlier one
         child_ids = list(await children.end_strays(run, child_ids, f"the call to {call.name} was over"))

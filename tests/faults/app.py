@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from fleet import Agent, Limits, Model, Price, ToolContext, parallelize, tool
+from fleet.core.codec import NewerFormat
 from fleet.core.usage import Tally
 from fleet.models import Completion
 from fleet.testing import FakeModel
@@ -127,7 +128,10 @@ def stubborn(context: ToolContext, label: str, gate: str) -> str:
 @tool(read_only=True)
 async def ask(prompt: str, here: bool = False) -> str:
     """Runs an agent of the app, or one that exists only here"""
-    return await (level(1) if here else root).arun(prompt)
+    try:
+        return await (level(1) if here else root).arun(prompt)
+    except NewerFormat:  # as a tool that catches every exception would
+        return "!"
 
 
 @tool
