@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from fleet.event_loop import on_loop, shared_loop
 from fleet.stores.base import Unreachable
 from fleet.stores.redis.snapshots import Progress
-from fleet.stores.redis.steps import Mark, Piece, Steps, StoredStep, decode_signal, decode_step
+from fleet.stores.redis.steps import Mark, Piece, Steps, StoredStep, decode_signal
 from fleet.stores.redis.store import RedisStore
 
 T = TypeVar("T")
@@ -54,16 +54,16 @@ class Follower:
 
     async def follow(self) -> AsyncGenerator[list[News]]:
         listening = asyncio.run_coroutine_threadsafe(self._listen(asyncio.get_running_loop()), self._store_loop)
-        renew_at, job = time.monotonic() + _RENEW_SECONDS, None
+        self._renewal, job = asyncio.get_running_loop().call_later(_RENEW_SECONDS, self._renew), None
         try:
             while True:
-                await self._wait(renew_at - time.monotonic())
+                await self._news.wait()
+                self._news.clear()
                 closing = self._closing
                 try:
-                    if closing or self._missed or self._changed or time.monotonic() >= renew_at:
+                    if closing or self._missed or self._changed:
                         missed, self._missed, self._changed = self._missed, False, False
                         job = await self._ask(self._steps.watch(WATCHED_SECONDS, missed))
-                        renew_at = time.monotonic() + _RENEW_SECONDS
                         async for news in self._reach(job, missed):
                             yield news
                         if closing or (job.ended and not self._changed):
@@ -79,6 +79,7 @@ class Follower:
                     await asyncio.sleep(0.2)
         finally:
             listening.cancel()
+            self._renewal.cancel()
 
     async def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
         def pass_on(signal: bytes | None) -> None:
@@ -99,14 +100,9 @@ class Follower:
             self._missed = True
         self._news.set()
 
-    async def _wait(self, seconds: float) -> None:
-        if not self._news.is_set():
-            timer = asyncio.get_running_loop().call_later(max(seconds, 0), self._news.set)
-            try:
-                await self._news.wait()
-            finally:
-                timer.cancel()
-        self._news.clear()
+    def _renew(self) -> None:
+        self._hear(b"")
+        self._renewal = asyncio.get_running_loop().call_later(_RENEW_SECONDS, self._renew)
 
     async def _ask(self, work: Coroutine[Any, Any, T]) -> T:
         return await on_loop(work, self._store_loop)
@@ -139,23 +135,15 @@ class Follower:
         """The signals that follow on from the last step. Any after a gap stay."""
         while self._signals:
             signal = decode_signal(self._signals[0])
-            due = self._number + isinstance(signal, Mark)
+            due = self._number + (not isinstance(signal, Piece))
             if signal.number > due:
                 return
-            news: list[News] = []
-            if self._only_run not in (None, signal.run_id):
-                self._number = max(self._number, signal.number)
-            elif signal.number == due and isinstance(signal, Piece):
-                news = [signal]
-            elif signal.number == due and isinstance(signal, Mark):
-                if signal.log is None:
-                    news = [*await self._ask(self._steps.read([signal], {signal.run_id: due}))]
-                else:
-                    news = [decode_step(signal, signal.log)]
-                self._number = due
+            if signal.number == due and isinstance(signal, Mark):
+                (signal,) = await self._ask(self._steps.read([signal], {signal.run_id: due}))
             self._unread_bytes -= len(self._signals.popleft())
-            if news:
-                yield news
+            if signal.number == due and not isinstance(signal, Mark):
+                self._number = due
+                yield [signal]
 
     async def _read(self, marks: list[Mark]) -> AsyncIterator[list[News]]:
         last = {mark.run_id: mark.number for mark in marks}

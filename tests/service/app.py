@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from fleet import Agent, FatalToolError, Price, ToolContext, agent_factory, job_context, lifespan, tool
+from fleet import Agent, Anthropic, FatalToolError, Price, ToolContext, agent_factory, job_context, lifespan, tool
 from fleet.channels import Webhook, register
 from fleet.models import ModelError
 from fleet.models.base import ErrorKind
@@ -147,6 +147,11 @@ async def from_code() -> str:
 _counting = FakeModel(_count, price=Price(input=0, output=1000))
 counted = actor("counted", model=_counting, max_tokens=100)
 manager = actor("manager", counted, from_code, model=_counting, max_tokens=100)
+
+
+@agent_factory
+def hosted(url, key):
+    return Agent(name="hosted", model=Anthropic("claude-haiku-5-5", api_key=key, base_url=url), max_tokens=200)
 
 
 @agent_factory

@@ -114,6 +114,13 @@ def test_a_failed_job_goes_on_and_one_that_cannot_start_is_not_tried_for_ever(cl
     assert broken.wait_end(60).status == "failed"
 
 
+def test_a_job_that_a_subagent_failed_goes_on_at_once(cluster):
+    job = cluster.submit(app.desk, play(call("clerk", prompt=play(call("explode")))))
+    assert job.wait_end(60).status == "failed"
+    job.send("again")
+    assert job.result(60).answer == "heard again"
+
+
 def test_what_cannot_be_sent_is_refused(rig):
     job = rig.cluster.submit(app.talker, "a")
     with pytest.raises(ValueError, match="empty"):

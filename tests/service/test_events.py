@@ -1,4 +1,5 @@
 import asyncio
+import concurrent.futures
 import itertools
 import json
 import threading
@@ -8,6 +9,7 @@ import pytest
 
 from fleet import Limits, Reporter
 from fleet.core import codec
+from fleet.testing.server import Reply, ScriptedServer
 from tests.behaviour.stage import call, lines, play
 from tests.service import app
 from tests.support.waiting import wait_until
@@ -134,6 +136,18 @@ def test_a_retried_stream_never_doubles_text(cluster, tmp_path, again, resets):
     (tmp_path / "count").unlink()
     app.streamer.copy(reporter=(here := Text())).run(prompt)
     assert (late.text, here.text, here.resets) == ("".join(again), "".join(again), resets)
+
+
+@pytest.mark.parametrize("broken", ["error", "drop"])
+def test_a_providers_broken_stream_is_told_once_to_events_and_to_a_reporter(cluster, broken):
+    answer, breaks = "Every word of this long answer comes exactly once. " * 5, [None, broken]
+    with ScriptedServer(lambda request: Reply(answer, broken=breaks.pop())) as server:
+        job = cluster.submit(app.hosted(url=server.url, key=server.env["ANTHROPIC_API_KEY"]), "Go", stream=True)
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            events = pool.submit(list, job.events(timeout=60))
+            job.result(60, reporter=(reporter := Text()))
+    assert "".join(each.data["text"] for each in events.result() if each.kind == "text") == answer
+    assert (reporter.text, reporter.resets, breaks) == (answer, 0, [])
 
 
 def test_text_and_steps_survive_a_killed_worker_and_a_restart_of_redis(rig):

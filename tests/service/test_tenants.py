@@ -5,6 +5,7 @@ import json
 import pytest
 
 from fleet import JobPaused, NotFound
+from fleet.testing.server import ScriptedServer
 from tests.behaviour.stage import lines
 from tests.service import app
 from tests.support.waiting import wait_until
@@ -98,6 +99,18 @@ def test_one_tenant_does_not_wait_for_anothers_200_jobs(rig, acme, log, second):
     job.wait_end(60)
     starts = [line for line in lines(log) if line[0] == "+"]
     assert max(number for number, line in enumerate(starts) if line == "+small") < (15 if second == "a job" else 90)
+
+
+def test_nor_does_it_wait_for_them_at_a_quota(cluster):
+    with ScriptedServer(lambda request: "ok", requests_per_minute=300, burst_seconds=1) as server:
+        agent = app.hosted(url=server.url, key=server.env["ANTHROPIC_API_KEY"])
+        many = [cluster.submit(agent, "Go", tenant="many") for _ in range(200)]
+        server.wait_for(lambda: server.answered >= 10)
+        before = server.answered
+        cluster.map(agent, ["Go"] * 4, tenant="few").wait_end(60)
+        assert server.answered - before < 80  # by job, each of the four would wait for a round of some 190
+        for job in many:
+            job.cancel()
 
 
 def test_tenants_are_listed_and_bad_limits_are_refused(cluster):

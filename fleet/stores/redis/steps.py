@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,6 @@ class Mark(NamedTuple):
     run_id: str
     first: int
     end: int
-    log: list[bytes] | None = None  # that part, if it came with a signal
 
 
 class StoredStep(NamedTuple):
@@ -45,11 +45,14 @@ class Piece(NamedTuple):
     text: str
 
 
-def decode_signal(signal: bytes) -> Mark | Piece:
+@functools.lru_cache(maxsize=16)  # many watchers of one job hear the same signal in a row
+def decode_signal(signal: bytes) -> Mark | StoredStep | Piece:
+    """A step that is too large for a signal comes as its Mark."""
     kind, number, run_id, *rest = msgpack.unpackb(signal, raw=True)
     if kind == b"text":
         return Piece(number, run_id.decode(), rest[0], rest[1].decode())
-    return Mark(number, run_id.decode(), rest[0], rest[1], None if rest[2] is False else rest[2])
+    mark = Mark(number, run_id.decode(), rest[0], rest[1])
+    return mark if rest[2] is False else decode_step(mark, rest[2])
 
 
 def decode_step(mark: Mark, log: Sequence[bytes]) -> StoredStep:
