@@ -13,7 +13,8 @@ from fleet.research.search.embedding import embedders
 from fleet.research.search.index import Index, Kind
 from fleet.research.search.records import passage_spans, unpacked
 
-# Small models are trained on a few sentences, so a passage has several vectors and scores as the best of them.
+# The multilingual model is trained on a few sentences, so a passage has several vectors and scores as the best of them.
+# The English one does better on a whole passage.
 _PIECE_CHARS = 400
 _ONLY_ENGLISH = re.compile(r"(?i)\b(the|and|how|what|which|why|with|that|this|does|you)\b")
 _ENGLISH_SHARE = 0.7  # of the score, where both the query and the text are English
@@ -23,7 +24,7 @@ class Meanings:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._model, self._english = embedders()
-        self._tag = digest(self._model.identity, self._english and self._english.identity).encode()
+        self._tag = digest(_PIECE_CHARS, self._model.identity, self._english and self._english.identity).encode()
         self._none = np.zeros(self._english.width if self._english else 0)
         vectors = [("vector", "<f2", self._model.width), ("english", "<f2", self._none.shape)]
         self._layout = np.dtype([("passage", "<u4"), ("start", "<u4"), *vectors])
@@ -78,9 +79,10 @@ class Meanings:
         document, done = unpacked(self._index.get(Kind.TEXT, name) or b""), 0
         rows = []
         for number, span in enumerate(passage_spans(document)):
+            english = self._in_english(document.text[span.start : span.stop])
             for piece in split(document.text, done, span.stop, _PIECE_CHARS):  # without the overlap
                 text = document.text[piece.start : piece.stop]
-                rows.append((number, span.start, self._model.embed(text), self._in_english(text)))
+                rows.append((number, span.start, self._model.embed(text), english))
             done = span.stop
         return self._tag + np.array(rows, self._layout).tobytes()
 
