@@ -8,6 +8,7 @@ answered, so it includes storing the step. It exits with 1 if a target is missed
 
 import argparse
 import asyncio
+import functools
 import os
 import random
 import resource
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import aiohttp
 import orjson
@@ -35,9 +37,19 @@ async def note(at: float) -> str:
     return "noted"
 
 
+@functools.cache
+def appearance_of(file):
+    async def watch():
+        while not Path(file).exists():
+            await asyncio.sleep(0.1)
+
+    return asyncio.create_task(watch())
+
+
 async def think(request):
-    """It begins at the time in its prompt, when every stream is open."""
-    await asyncio.sleep(max(float(request.prompt) - time.time(), 0) + random.uniform(0, 2 * TURN_SECONDS))
+    """Its prompt names a file, which is made when every stream is open."""
+    await appearance_of(request.prompt)
+    await asyncio.sleep(random.uniform(0, 2 * TURN_SECONDS))
     return tool_call("note", at=time.time()) if request.turn < TURNS else "Done"
 
 
@@ -58,15 +70,14 @@ async def submit(session, count, agent, prompt):
     return [id for ids in await asyncio.gather(*(connection(left) for _ in range(CONNECTIONS))) for id in ids]
 
 
-async def delays_of(session, id):
+async def delays_of(response):
     delays = []
-    async with session.get(f"/v1/jobs/{id}/events") as response:
-        opened = time.time()
+    async with response:
         async for line in response.content:
             if line.startswith(b"data: ") and (event := orjson.loads(line[6:]))["kind"] == "tool_call":
                 delays.append(time.time() - event["data"]["args"]["at"])
-    assert len(delays) == TURNS and event["kind"] == "job_ended", f"job {id} lost events"
-    return opened, delays
+    assert len(delays) == TURNS and event["kind"] == "job_ended", f"{response.url} lost events"
+    return delays
 
 
 def cpu_of_all():
@@ -90,12 +101,15 @@ async def measure(url, server, cluster, args):
         each = (cpu_of_all() - all_used) / args.jobs
         print(f"With running them, {each * 1000:.2f} ms each in the server, Redis, the worker and this client")
 
-        start = time.time() + args.lead
-        ids = await submit(session, args.streams, "slow", str(start))
+        gate = cluster.embedded.directory / "go"
+        ids = await submit(session, args.streams, "slow", str(gate))
+        responses = await asyncio.gather(*(session.get(f"/v1/jobs/{id}/events") for id in ids))
+        await asyncio.gather(*(response.content.readuntil(b"event: run_started") for response in responses))
+        await asyncio.gather(*(response.content.readuntil(b"\n\n") for response in responses))
+        gate.touch()
         began, used = time.monotonic(), cpu()
-        streams = await asyncio.gather(*(delays_of(session, id) for id in ids))
-    assert max(opened for opened, _ in streams) < start, "Steps began before all streams were open. Raise --lead."
-    cuts = statistics.quantiles([delay for _, delays in streams for delay in delays], n=100)
+        streams = await asyncio.gather(*map(delays_of, responses))
+    cuts = statistics.quantiles([delay for delays in streams for delay in delays], n=100)
     print(
         f"{len(streams):,} streams: a step shows in {cuts[49] * 1000:.0f} ms, and {cuts[94] * 1000:.0f} ms at the 95th "
         f"percentile (target {DELAY_SECONDS * 1000:.0f}); {(cpu() - used) / (time.monotonic() - began):.0%} of a core, "
@@ -108,7 +122,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=3000)
     parser.add_argument("--streams", type=int, default=1000)
-    parser.add_argument("--lead", type=float, default=10, help="seconds in which the streams must open")
     args = parser.parse_args()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, args.streams + 500), hard))

@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import functools
 from pathlib import Path
-from typing import TypeGuard
 
 from fleet.cli import following
 from fleet.cli import research_view as view
@@ -32,7 +31,7 @@ from fleet.research.edits import take_edits
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.ledger.submission import Submission
-from fleet.research.outputs import write_job, write_outputs, write_sheet_parquet
+from fleet.research.outputs import is_parquet, write_job, write_outputs
 from fleet.research.spec import Spec, load_spec
 from fleet.stores.redis.snapshots import Progress
 
@@ -189,13 +188,8 @@ def export(args: argparse.Namespace) -> int:
         pruned = ledger.latest_job() if (ledger := _ledger(args)) and not (args.job or cluster.jobs()) else None
         job_id = args.job or pruned or job_or_latest(cluster, None).id
         if not (ledger and (submission := ledger.submission(job_id))):
-            if _is_parquet(args.out):
-                cluster.job(job_id).to_parquet(args.out, wait=False)
-                write_job(cluster.job(job_id), None, args.report)
-                view.wrote(args.out, args.report)
-                return 0
             out = args.out or (None if args.report else Path(f"{job_id}.csv"))
-            view.edited(take_edits(ledger, out) if ledger and out else None)
+            view.edited(take_edits(ledger, out) if ledger and out and not is_parquet(out) else None)
             write_job(cluster.job(job_id), out, args.report)
             view.wrote(out, args.report)
             return 0
@@ -205,13 +199,7 @@ def export(args: argparse.Namespace) -> int:
     sheet, spec = submission.sheet, submission.spec
     out, report = (args.out, args.report) if args.out or args.report else (spec.out, spec.report)
     view.edited(take_edits(ledger, spec.output, even_if_foreign=False))
-    if _is_parquet(out):
-        write_sheet_parquet(sheet, out)
-    view.edited(write_outputs(ledger, sheet, progress, None if _is_parquet(out) else out, report))
+    view.edited(write_outputs(ledger, sheet, progress, out, report))
     view.conclude(sheet, sheet.summary(), progress)
     view.wrote(out, report)
     return 0
-
-
-def _is_parquet(out: Path | None) -> TypeGuard[Path]:
-    return out is not None and out.suffix.lower() == ".parquet"

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from fleet.cluster.client.job import Job
 from fleet.research import collecting
 from fleet.research.answer_table import Columns, replacing, value_text, write_table
 from fleet.research.answers.outcome import Status
-from fleet.research.cells import Result
+from fleet.research.cells import Heading, Result
 from fleet.research.edits import Edits, as_written, take_edits
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.schema import transaction
@@ -28,6 +28,9 @@ def write_outputs(
 ) -> Edits | None:
     """A person's edits in ``out`` are taken in first, and returned. ``progress`` is for the report's figures."""
     spec, edits = sheet.heading.spec, None
+    if out and is_parquet(out):
+        _write_parquet(out, sheet.heading, sheet.results())
+        out = None
     check_destinations(spec.input, out, report, spec.fill)
     if out:
         edits = take_edits(ledger, out)
@@ -44,6 +47,12 @@ def write_outputs(
 def write_job(job: Job, out: Path | None, report: Path | None) -> None:
     """For any job, also one whose table is on another machine."""
     heading, before = collecting.without_sheet(job)[0], job.progress()
+    if out and is_parquet(out):
+        if before.spec.meta.get("command") == "research":
+            _write_parquet(out, *collecting.without_sheet(job))
+        else:
+            job.to_parquet(out, wait=False)
+        out = None
     check_destinations(heading.spec.input, out, report)
     if out:
         with replacing(out) as draft:
@@ -53,10 +62,14 @@ def write_job(job: Job, out: Path | None, report: Path | None) -> None:
     collecting.release(job, before)
 
 
-def write_sheet_parquet(sheet: Sheet, out: Path) -> None:
+def is_parquet(out: Path) -> bool:
+    return out.suffix.lower() == ".parquet"
+
+
+def _write_parquet(out: Path, heading: Heading, results: Iterable[Result]) -> None:
     """The records of the JSON Lines output. Unlike the other formats, it is not read back for edits."""
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as lines:
-        write_table(Path(lines.name), ".jsonl", sheet.heading, sheet.results())
+        write_table(Path(lines.name), ".jsonl", heading, results)
         write_parquet(table_of(map(json.loads, lines), {}), out)
 
 

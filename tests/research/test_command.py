@@ -8,6 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from fleet import Cluster
@@ -201,6 +202,15 @@ def test_a_detached_job_can_be_exported_at_any_moment_and_is_never_paid_for_twic
     assert desk.asked() == questions
     for folder in (".fleet", "another-machine"):
         assert "is the input file" in desk.fleet("export", job.id, "--dir", folder, "--out", "q.csv", code=1)
+
+
+def test_answers_are_exported_to_parquet_on_any_machine(desk, tmp_path):
+    table(desk, 2)
+    answers = [row["answer"] for row in desk.research()]
+    job = job_in(desk.said)
+    for folder in ("another-machine", ".fleet"):
+        desk.fleet("export", job, "--dir", folder, "--out", str(out := tmp_path / f"{folder}.parquet"))
+        assert pyarrow.parquet.read_table(out)["answer"].to_pylist() == answers
 
 
 def test_rows_that_were_archived_while_their_job_ran_are_still_exported(desk):
