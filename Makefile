@@ -11,6 +11,8 @@ demo: $(READY)
 	$(BIN)/fleet research examples/research/questions.csv --corpus examples/research/handbook --model offline \
 		--dir $(DEMO) --fresh --out $(DEMO)/answers.csv --report $(DEMO)/report.html
 	@cat $(DEMO)/answers.csv
+	@printf '\nTo review these answers in the console, run this and open the link that it prints:\n  %s\n' \
+		'$(BIN)/fleet serve --dir $(DEMO)'
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup

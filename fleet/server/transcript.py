@@ -82,7 +82,7 @@ def _shown(state: State) -> list[Entry]:
 
 
 def _blocks(entry: Entry) -> list[Json]:
-    content: Content = entry.blocks if isinstance(entry, Reply) else getattr(entry, "content", [])
+    content: Content = getattr(entry, "blocks", None) or getattr(entry, "content", [])
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 

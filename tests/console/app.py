@@ -32,10 +32,10 @@ async def write_slowly(request):
         return ["Let me look.", tool_call("screenshot", url=MARKUP)]
     if request.turn > 1:
         return f"You said: {request.messages[-1].text}"
-    if request.on_text:
-        request.on_text("Half of the answer")
+    request.on_text("Half of the answer")
     while not Path(os.environ["GATES"], request.prompt).exists():
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.1)
+        request.on_text(".")
     return f"The whole answer {MARKUP}"
 
 

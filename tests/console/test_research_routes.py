@@ -35,6 +35,8 @@ def test_a_pilot_gives_a_forecast_and_the_rest_and_a_new_column_pay_only_for_wha
     assert (forecast["rows"], forecast["remaining"]) == (1, 2) and forecast["cost"][0] > 0
     assert api.act(f"{path}/run")["job"]["items"] == 2
     assert api.values(path) == [row[:1] for row in ANSWERS]
+    assert api.post(f"{path}/run", json={"ask": "{misspelt}"}).status_code == 422
+    assert api.json(path)["status"] == "done"
     api.act(f"{path}/run", fields=FIELDS)
     assert api.values(path) == ANSWERS
     assert [cell["reused"] for cell in api.json(f"{path}/rows")["rows"][0]["cells"]] == [True, False]

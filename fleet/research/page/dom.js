@@ -26,7 +26,7 @@ export function el(selector, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value === false || value === undefined || value === null) continue;
     if (name.startsWith("on")) {
-      node[name] = value;
+      node[name] = (event) => void value(event); // returning false would cancel the event
       handlers.set(node, [...(handlers.get(node) ?? []), name]);
     } else if (name === "style") {
       for (const [property, setting] of Object.entries(value)) node.style.setProperty(property, setting);

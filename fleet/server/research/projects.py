@@ -9,13 +9,17 @@ An upload has a ledger to itself, so nothing is reused between tenants, and remo
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from pydantic import BaseModel
 
+from fleet.cluster.embedded.server import lock
 from fleet.core.errors import FleetError, NotFound
 from fleet.core.records import digest
 from fleet.research.answer_table import replacing
@@ -23,6 +27,7 @@ from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 
 _ID = re.compile(r"[0-9a-f]{8,32}")
+_LOCK_TRIES = 20  # since `is_driven` holds the lock for a moment
 
 
 class Upload(BaseModel):
@@ -34,8 +39,8 @@ class Activity(BaseModel):
     """What its latest run has done. Any server can read it."""
 
     preparing: bool = False
-    sheet: int = 0
-    """The one to show while the run prepares the next."""
+    last_sheet: int | None = None
+    """Later sheets are not shown, since the run that made them has not come as far as reusing earlier answers."""
     files_read: tuple[int, int] | None = None
     notes: list[str] = []
     error: str | None = None
@@ -75,12 +80,24 @@ class Project:
         with replacing(self.folder / "activity.json") as draft:
             draft.write_text(activity.model_dump_json())
 
+    def take_turn(self) -> IO[bytes] | None:
+        """The lock that a server holds while it drives a run. None if one does."""
+        for _ in range(_LOCK_TRIES):
+            if held := lock(self.folder / "run.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return held
+            time.sleep(0.005)
+        return None
+
+    def is_driven(self) -> bool:
+        with lock(self.folder / "run.lock", fcntl.LOCK_SH | fcntl.LOCK_NB) or contextlib.nullcontext() as mine:
+            return mine is None
+
     def sheet_in(self, ledger: Ledger) -> Sheet | None:
-        """The latest that is fit to be seen: a new one is empty until its run has reused the earlier answers."""
-        activity = self.activity()
+        """The latest that is fit to be seen."""
         own = [sheet for sheet in ledger.sheets() if self.upload or _id_of(sheet) == self.id]
-        if activity.preparing or (activity.error and self.upload):
-            own = [sheet for sheet in own if sheet.id <= activity.sheet] or own * bool(activity.sheet)
+        last = self.activity().last_sheet
+        if last is not None and (self.upload or self.is_driven()):  # or else the command has made a later one
+            own = [sheet for sheet in own if sheet.id <= last]
         return own[-1] if own else None
 
     @contextlib.contextmanager

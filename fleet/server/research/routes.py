@@ -136,6 +136,8 @@ def run_research(caller: Calling, project: Named, settings: Settings | None = No
     if not runner.begin():
         raise HTTPException(409, "It is running already. Wait for it, or pause its job.")
     if runner.submitted.wait(_ANSWER_SECONDS) and runner.error:
+        runner.join()
+        project.note(project.activity().model_copy(update={"error": None}))  # the caller hears of it, and that is all
         raise ValueError(runner.error)
     return standing_of(project, caller.cluster)
 

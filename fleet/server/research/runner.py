@@ -8,14 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import fcntl
 import logging
 import threading
-import time
-from typing import IO
 
 from fleet.cluster.client.cluster import Cluster
-from fleet.cluster.embedded.server import lock
 from fleet.core.errors import FleetError
 from fleet.core.run_errors import JobPaused
 from fleet.research import agents
@@ -30,24 +26,8 @@ from fleet.server.research.settings import in_callers_terms
 log = logging.getLogger("fleet")
 
 _COLLECT_SECONDS = 0.5
-_LOCK_TRIES = 20  # since `is_driven` holds the lock for a moment
 _WORKERS, _CONCURRENCY = 1, 500
 _starting_workers = threading.Lock()
-
-
-def is_driven(project: Project) -> bool:
-    held = lock(project.folder / "run.lock", fcntl.LOCK_SH | fcntl.LOCK_NB)
-    if held:
-        held.close()
-    return held is None
-
-
-def _take_turn(project: Project) -> IO[bytes] | None:
-    for _ in range(_LOCK_TRIES):
-        if held := lock(project.folder / "run.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return held
-        time.sleep(0.005)
-    return None
 
 
 class Runner(threading.Thread):
@@ -67,7 +47,7 @@ class Runner(threading.Thread):
         """False if it is being run already. With ``or_afterwards``, that run then goes over the table once more."""
         if or_afterwards:
             self._again.touch()
-        if (turn := _take_turn(self._project)) is None:
+        if (turn := self._project.take_turn()) is None:
             return False
         self._resources.enter_context(turn)
         self._prepare()
@@ -78,7 +58,7 @@ class Runner(threading.Thread):
         self._again.unlink(missing_ok=True)
         with Ledger(self._project.ledger) as ledger:
             shown = self._project.sheet_in(ledger)
-        self._note(Activity(preparing=True, sheet=shown.id if shown else 0))
+        self._note(Activity(preparing=True, last_sheet=shown.id if shown else 0))
 
     def _note(self, activity: Activity) -> None:
         self._activity = activity
@@ -107,7 +87,7 @@ class Runner(threading.Thread):
     def _go_over_the_table(self) -> bool:
         with Research(self._spec, self._project.ledger, self._options, self._reading) as research:
             step = research.next_step(self._connect)
-            self._note(Activity(sheet=research.sheet.id, notes=research.prepared.notes))
+            self._note(Activity(notes=research.prepared.notes))
             self.submitted.set()
             while step:
                 if not self._follow(step, research.sheet):

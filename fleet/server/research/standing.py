@@ -15,8 +15,7 @@ from fleet.research.answers.fields import Field as AnswerField
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.server import schemas
-from fleet.server.research.projects import Project
-from fleet.server.research.runner import is_driven
+from fleet.server.research.projects import Activity, Project
 from fleet.server.research.settings import Settings, settings_of
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
@@ -43,12 +42,14 @@ class Standing(BaseModel):
 
 
 def standing_of(project: Project, cluster: Cluster) -> Standing:
-    driven, activity, job, about = is_driven(project), project.activity(), None, {}
+    driven, activity, job, about = project.is_driven(), project.activity(), None, {}
     name = project.table.name if project.table else "Documents"
     with Ledger(project.ledger) as ledger:
         if sheet := project.sheet_in(ledger):
             job, about = latest_job(ledger, sheet, cluster, collect=not driven), _about(sheet)
             name = name if project.upload else sheet.heading.spec.input.name
+    if sheet and not project.upload and sheet.id > (activity.last_sheet or sheet.id):
+        activity = Activity()  # the command has run since
     status: Status = "done" if sheet else "draft"
     message = activity.error or (job.message if job else None)
     if driven:

@@ -68,6 +68,9 @@ function drawNav() {
   );
 }
 
+/** Unlike decodeURIComponent, it takes a stray % as it is. */
+const decoded = (text) => new URLSearchParams(`=${text}`).get("");
+
 function showView() {
   const { path } = address();
   if (path === shownPath) return;
@@ -80,7 +83,7 @@ function showView() {
   fill(main, element);
   drawNav();
   const [pattern, show] = VIEWS.find(([each]) => each.test(path));
-  show(element, view.signal, ...path.match(pattern).slice(1).map(decodeURIComponent));
+  show(element, view.signal, ...path.match(pattern).slice(1).map(decoded));
   if (!isFirst) element.focus({ preventScroll: true });
   scrollTo(0, 0);
 }

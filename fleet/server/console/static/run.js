@@ -2,12 +2,13 @@
 
 import { badge, el, fill, notice, outLink, refill } from "../page/dom.js";
 import { count, counted, dollars, duration, elapsed } from "../page/format.js";
-import { follow, get, poll, post, route } from "./api.js";
+import { follow, get, poll, post, route, sleep } from "./api.js";
 import { isOver, runButtons } from "./job_actions.js";
 import { longText, stepView } from "./steps.js";
 import { action, form, problemView, toast, uniqueId } from "./widgets.js";
 
 const STEPS_AT_ONCE = 100;
+const SLOW_MS = 700;
 const NEAR_THE_END = 80; // pixels
 
 function composer(jobId, onSent) {
@@ -75,7 +76,7 @@ export function runPane({ id, job, signal, onChange }) {
     writing,
     footer,
   );
-  let [wanted, stream] = [STEPS_AT_ONCE, null];
+  let [wanted, stream, busyUntil] = [STEPS_AT_ONCE, null, 0];
 
   /** Someone who has scrolled to the end stays there as it grows. */
   function growing(change) {
@@ -106,6 +107,9 @@ export function runPane({ id, job, signal, onChange }) {
   }
 
   async function load() {
+    // Reading a very wide or long run takes the server seconds, so news of it must not keep the server at that.
+    await sleep(busyUntil - performance.now());
+    const began = performance.now();
     const [had, room] = [steps.children.length, wanted - steps.children.length];
     const run = await get(route`runs/${id}`, {}, signal);
     const page = await get(route`runs/${id}/steps`, { offset: had, limit: Math.max(room, 1) }, signal);
@@ -137,6 +141,7 @@ export function runPane({ id, job, signal, onChange }) {
       );
     footer.hidden = Boolean(run.parent_id) || job().batch || job().status === "cancelled";
     watch(run);
+    if (performance.now() - began > SLOW_MS) busyUntil = began + 3 * (performance.now() - began);
     return isOver(run) ? 30_000 : 2000;
   }
 
