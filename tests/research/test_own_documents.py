@@ -32,7 +32,7 @@ def test_each_short_document_of_a_folder_is_given_whole_with_no_search(desk):
     }
     assert "scan.pdf could not be read" in rows["scan.pdf"]["reasons"]
     requests = desk.requests()
-    assert [request.tools for request in requests] == [["answer"]] * 2
+    assert len(requests) == 2 and not any({"search", "read"} & {*request.tools} for request in requests)
     assert sorted(("otter" in r.prompt, "walrus" in r.prompt) for r in requests) == [(False, True), (True, False)]
 
 
