@@ -35,6 +35,7 @@ bench: $(READY) .venv/others/ready
 	.venv/others/bin/python benchmarks/race/compare.py $(BIN)/python --chart docs/images/race.svg
 	.venv/others/bin/python benchmarks/race/compare.py $(BIN)/python --raw
 	$(BIN)/python benchmarks/shapes.py
+	$(BIN)/python benchmarks/serve.py
 
 $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Fleet needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

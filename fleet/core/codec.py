@@ -51,6 +51,7 @@ def _changed(instance: Any) -> dict[str, Any]:
 _ENTRY_TYPES = {cls.kind: cls for cls in typing.get_args(Entry)}
 _ENTRY_VALUES = {cls: _values(cls, "kind") for cls in _ENTRY_TYPES.values()}
 _RECORD_VALUES = _values(Record)
+_signature = functools.cache(inspect.signature)  # reading one takes longer than decoding a job
 
 
 def pack(value: Any) -> bytes:
@@ -103,7 +104,7 @@ def _from_values(cls: Callable[..., T], values: list[Any]) -> T:
 
 
 def _from_names(cls: Callable[..., T], values: dict[str, Any]) -> T:
-    if unknown := values.keys() - inspect.signature(cls).parameters.keys():
+    if unknown := values.keys() - _signature(cls).parameters.keys():
         _unknown(min(unknown))
     return cls(**values)
 
