@@ -6,8 +6,11 @@ import io
 import openpyxl
 import pytest
 
+from fleet import Cluster
 from fleet.research.driver import Options, Research
 from fleet.research.spec import load_spec
+from fleet.server.access import Site
+from fleet.server.listener import bind, serving
 from tests.console.conftest import DOCUMENTS, FIELDS, SETTINGS, TABLE, ResearchApi
 from tests.server.conftest import refusal
 
@@ -139,3 +142,13 @@ def test_the_commands_tables_share_their_reviews_with_the_output_file(api, clust
     api.act(f"{path}/rows/1/review", field="city", action="correct", value="Basel")
     assert api.get(f"{path}/download").content == output.read_bytes() and "Zürich Cloud,Basel" in output.read_text()
     assert api.delete(path).status_code == 409
+
+
+def test_an_embedded_cluster_without_research_workers_gets_one_when_it_is_needed(site, tmp_path):
+    with (
+        Cluster.local(directory=tmp_path) as cluster,
+        serving(Site(cluster, site.tokens, directory=tmp_path), bind("127.0.0.1", 0)) as url,
+        ResearchApi(url) as api,
+    ):
+        path = api.research("question\nWhen are invoices paid?\n", ask=None, fields=[], model="offline")
+        assert api.values(path) == [["Invoices are paid monthly."]]
