@@ -90,4 +90,4 @@ def desk(backend, tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def without_ocr(monkeypatch):
-    monkeypatch.setattr("fleet.research.documents.ocr.available", lambda: False)
+    monkeypatch.setattr("fleet.research.documents.pdf.ocr.available", lambda: False)

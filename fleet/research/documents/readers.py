@@ -15,7 +15,7 @@ VERSION = 2
 _BY_CONTENT = {
     "pdf.reader": rb"%PDF-",
     "formats.rtf": rb"(\xef\xbb\xbf)?\s*\{\\rtf",
-    "ocr": rb"\x89PNG|\xff\xd8\xff|II\*\x00|MM\x00\*|RIFF....WEBP",
+    "formats.picture": rb"\x89PNG|\xff\xd8\xff|II\*\x00|MM\x00\*|RIFF....WEBP",
     "formats.mail": rb"(?i)(?=[\w-]+:)([^\r\n]+\r?\n){0,200}?(mime-version: *1\.0|message-id: *<.+@|received: from )",
     "formats.html": rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?(<!--[^>]*>\s*)*<(!doctype html|html[\s>])",
 }

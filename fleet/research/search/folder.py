@@ -12,8 +12,8 @@ from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from fleet.research.documents import ocr
 from fleet.research.documents.document import Document, Unreadable
+from fleet.research.documents.pdf import ocr
 from fleet.research.documents.readers import VERSION, extract
 from fleet.research.documents.text import clean, is_clutter
 from fleet.research.search.records import File

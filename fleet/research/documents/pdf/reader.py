@@ -13,9 +13,9 @@ import pypdfium2
 import pypdfium2.raw as pdfium
 
 from fleet.core.media import PDFIUM
-from fleet.research.documents import ocr
 from fleet.research.documents.document import Unreadable
 from fleet.research.documents.inline import tick
+from fleet.research.documents.pdf import ocr
 from fleet.research.documents.pdf.fragments import Box, Fragment
 from fleet.research.documents.pdf.glyphs import View, fragments_of, glyphs_of, unstruck, visible
 from fleet.research.documents.pdf.pages import Page, write

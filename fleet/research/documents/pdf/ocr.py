@@ -1,42 +1,21 @@
-"""Text in pictures, through the ``ocr`` extra."""
+"""The text of a scanned page, through the ``ocr`` extra."""
 
-import io
 import threading
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-from fleet.research.documents.document import Unreadable
 from fleet.research.documents.onnx_runtime import onnx_runtime
 from fleet.research.documents.pdf.fragments import Box, Fragment
-from fleet.research.documents.pdf.pages import Page, write
 from fleet.research.documents.reading import Reading
 
 NEEDED = "OCR is needed: install Fleet's ocr extra"
-MAX_PIXELS = 50_000_000
 _LEAST_CONFIDENCE = 0.8
 _lock = threading.Lock()
 
 
 def available() -> bool:
     return bool(find_spec("rapidocr") and find_spec("onnxruntime"))
-
-
-def read(data: bytes, out: Reading) -> None:
-    """A picture as a file. A TIFF may have many pages."""
-    if not available():
-        raise Unreadable(f"it is a picture; {NEEDED}")
-    from PIL import Image, ImageOps, ImageSequence
-
-    picture, pages = Image.open(io.BytesIO(data)), []
-    for number, frame in enumerate(ImageSequence.Iterator(picture) if picture.format == "TIFF" else [picture], 1):
-        if frame.width * frame.height > MAX_PIXELS:
-            raise Unreadable(f"it has more than {MAX_PIXELS // 10**6} million pixels")
-        out.allowance.count_file()
-        upright = ImageOps.exif_transpose(frame).convert("RGBA")
-        paper = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
-        pages.append(Page(number, paper.height, recognise(paper, 1, f"page {number}", out)))
-    write(pages, out)
 
 
 def recognise(picture: Any, scale: float, where: str, out: Reading) -> list[Fragment]:
