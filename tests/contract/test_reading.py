@@ -14,6 +14,7 @@ from fleet.core.history import (
     LateResult,
     Note,
     Reply,
+    Rewind,
     Stop,
     ToolResult,
     ToolStart,
@@ -35,7 +36,8 @@ def steps(child_id):
         [Reply(blocks, "tool_use", "fake/m", [7, 0, 1, 2, 3, 0, 0], 2, 3), ToolStart(["a"], 4)],
         [Delegation({"b": [child_id, ["refused"]]}, 5), Note("n", AWKWARD, 6), Charge("tool/write", [1, 0], 7)],
         [ToolResult("b", "done", "whole", 5, 8, (child_id,), "shown"), ToolResult("a", "interrupted", "", 4, 9)],
-        [Compaction([{"role": "user", "content": "shorter"}], {"turn": 1, "skipped": 8}, 9)],
+        [Note("undone", 1, 9), Rewind([8], "rerun", 1, 9, "span", {"key": [child_id]})],
+        [Compaction([{"role": "user", "content": "shorter"}], {"turn": 1, "skipped": 10}, 9)],
         [LateResult("a", "done", "late", 10), Stop("done", "answer", AWKWARD, "", 1, 11)],
     ]
 
