@@ -28,6 +28,7 @@ router = api_router("runs")
 
 Index = Annotated[int, Path(ge=0, le=2**31)]
 _GIST_CHARS = 120
+_WIDEST_WITH_GIST = 1000  # subagents; the end of a wider run comes with megabytes of history
 _MOST_TRACED = 200  # failed runs whose ancestors are looked up, to be listed early
 _SHOWN_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf", "text/plain")
 
@@ -43,8 +44,10 @@ class RunPage(BaseModel):
 
 
 async def _listed(caller: Caller, nodes: Sequence[Node]) -> list[Json]:
-    summaries, listed = await caller.cluster.store.summaries([node.id for node in nodes]), []
-    for node, summary in zip(nodes, summaries, strict=True):
+    ids = [node.id for node in nodes if node.status != RunStatus.DONE or len(node.children) <= _WIDEST_WITH_GIST]
+    summaries, listed = dict(zip(ids, await caller.cluster.store.summaries(ids), strict=True)), []
+    for node in nodes:
+        summary = summaries.get(node.id)
         stop = summary.stop if summary and node.status.finished else None
         gist = one_line(as_text(stop.answer), _GIST_CHARS) if stop and stop.answer is not None else None
         error = shortfall(node.name, stop) if stop and node.status != RunStatus.DONE else None

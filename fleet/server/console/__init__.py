@@ -9,6 +9,7 @@ from pathlib import PurePath
 from fastapi import APIRouter, Response
 
 from fleet.core.errors import NotFound
+from fleet.core.records import digest
 from fleet.research.report import PAGE
 
 router = APIRouter(include_in_schema=False)
@@ -27,14 +28,22 @@ def _assets() -> dict[tuple[str, str], bytes]:
     return {(name, file.name): file.read_bytes() for name, file in found if PurePath(file.name).suffix in _TYPES}
 
 
+@functools.cache
+def _version() -> str:
+    """It is part of each file's address, so a browser may keep the files for good."""
+    return digest(sorted(_assets().items()))
+
+
 @router.get("/")
 async def console() -> Response:
-    page = (_FOLDERS["static"] / "index.html").read_bytes()
+    page = (_FOLDERS["static"] / "index.html").read_text("utf-8").replace("{version}", _version())
     return Response(page, media_type="text/html", headers={"Content-Security-Policy": _POLICY})
 
 
-@router.get("/console/{folder}/{name}")
-async def asset(folder: str, name: str) -> Response:
+@router.get("/console/{version}/{folder}/{name}")
+async def asset(version: str, folder: str, name: str) -> Response:
     if (content := _assets().get((folder, name))) is None:
         raise NotFound("The console has no such file.")
-    return Response(content, media_type=_TYPES[PurePath(name).suffix])
+    # During an upgrade, the page may have come from a server of another release.
+    kept = {"Cache-Control": "max-age=31536000, immutable"} if version == _version() else {}
+    return Response(content, media_type=_TYPES[PurePath(name).suffix], headers=kept)

@@ -36,7 +36,8 @@ const PULSE_MS = 3000;
 const SILENCE_MS = 10_000;
 
 const [nav, main, banner] = [el("nav", { "aria-label": "Sections" }), el("main"), el("div.banner", { role: "alert" })];
-const logo = () => el("div.logo", el("img", { src: "console/static/logo.svg", alt: "" }), el("span", "Fleet"));
+const logo = () =>
+  el("div.logo", el("img", { src: new URL("logo.svg", import.meta.url), alt: "" }), el("span", "Fleet"));
 let [session, view] = [new AbortController(), new AbortController()];
 let [shownPath, waiting] = [null, 0];
 

@@ -8,6 +8,7 @@ import { longText, stepView } from "./steps.js";
 import { action, form, problemView, toast, uniqueId } from "./widgets.js";
 
 const STEPS_AT_ONCE = 100;
+const HOUR_MS = 3_600_000;
 const SLOW_MS = 700;
 const NEAR_THE_END = 80; // pixels
 
@@ -142,7 +143,7 @@ export function runPane({ id, job, signal, onChange }) {
     footer.hidden = Boolean(run.parent_id) || job().batch || job().status === "cancelled";
     watch(run);
     if (performance.now() - began > SLOW_MS) busyUntil = began + 3 * (performance.now() - began);
-    return isOver(run) ? 30_000 : 2000;
+    return isOver(run) ? HOUR_MS : 2000; // a finished run changes only with its job, which says so
   }
 
   const refresh = poll(signal, load, (error) => (refill(header, el("h2", "Run")), refill(top, problemView(error))));
