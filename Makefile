@@ -34,6 +34,7 @@ chaos: $(READY)
 bench: $(READY) .venv/others/ready
 	.venv/others/bin/python benchmarks/race/compare.py $(BIN)/python --chart docs/images/race.svg
 	.venv/others/bin/python benchmarks/race/compare.py $(BIN)/python --raw
+	$(BIN)/python benchmarks/money_rounds.py
 	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/serve.py
 

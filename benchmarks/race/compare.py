@@ -1,6 +1,6 @@
 """Race Fleet against the other systems on every workload, and print the medians as Markdown.
 
-    python compare.py FLEET_PYTHON [--repeat N] [--raw] [--chart FILE.svg] [WORKLOAD...]
+    python compare.py FLEET_PYTHON [--repeat N] [--raw] [--only fleet,ray] [--chart FILE.svg] [WORKLOAD...]
 
 Run it with the Python that has requirements.txt installed. Contenders take turns within each round, so that a
 change in the machine's speed falls on all alike.
@@ -62,7 +62,7 @@ def cell(workload: str, result: dict | None) -> str:
     if workload == "hop":
         return f"{result['wall_s'] * 1000:.1f} ms"
     times = f"{result['wall_s']:.2f} / {result['cpu_s']:.2f}"
-    return f"{times}, {result['memory_mb']:.0f} MB" if workload == "wide" else times
+    return f"{times}, {result['memory_mb']:.0f} MB" if workload in ("wide", "heavy") else times
 
 
 def main() -> int:
@@ -71,11 +71,12 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--raw", action="store_true", help="hand-written contenders skip the SDK's typed layer")
+    parser.add_argument("--only", type=lambda names: names.split(","), default=list(NAMES), help="which contenders")
     parser.add_argument("--chart", type=Path)
     args = parser.parse_intermixed_args()
-    contenders = [name for name in NAMES if not (args.raw and name == "alpineagents")]  # it has no cheaper path
+    contenders = [name for name in args.only if not (args.raw and name == "alpineagents")]  # it has no cheaper path
     for name, program in NEEDS.items():
-        if not shutil.which(program):
+        if name in contenders and not shutil.which(program):
             print(f"Leaving out {NAMES[name]}, because {program} is not on PATH.", file=sys.stderr)
             contenders.remove(name)
     table = {workload: measure(workload, contenders, args) for workload in args.workloads}
