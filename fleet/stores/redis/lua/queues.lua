@@ -110,8 +110,8 @@ local function send(runs, job, queue)
     if #to.messages > 0 then call('LPUSH', CELERY .. list, unpack(to.messages)) end
     call('ZADD', 'fleet:sent:' .. list, unpack(to.marks))
     call('SADD', 'fleet:lists', list)
-  if job.tenant then tenants.sent(runs, job, queue) end
   end
+  if job.tenant then tenants.sent(runs, job, queue) end
   for _, run in ipairs(runs) do
     run.list = list_for(run, job, queue)
     save_run(run)
