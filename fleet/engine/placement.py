@@ -99,12 +99,19 @@ def leave_if_draining(run: Run) -> None:
 
 @contextlib.asynccontextmanager
 async def between_steps(run: Run) -> AsyncIterator[None]:
-    """Wait without a slot. While this lasts, a draining worker hands the run back at once."""
+    """Wait without a slot, and then for one."""
     leave_if_draining(run)
-    run.phase = Phase.WAITING if can_leave(run) else run.phase
-    try:
+    with free_to_go(run):
         async with run.idle():
             yield
+
+
+@contextlib.contextmanager
+def free_to_go(run: Run) -> Iterator[None]:
+    """Nothing of the run is in flight, so its worker may hand it back."""
+    run.phase = Phase.WAITING if can_leave(run) else run.phase
+    try:
+        yield
     finally:
         run.phase = Phase.WORKING
 

@@ -42,6 +42,10 @@ class Seat:
         """It is a suspect that only waits, so a crash now says nothing about it."""
         return self.crashes >= SUSPECT_AFTER and not self._exposed
 
+    @property
+    def is_in_line(self) -> bool:
+        return self._slot is not None and not self._slot.done()
+
     async def take(self, hurry: bool, harmless: bool) -> bool:
         """Wait for a slot. True if it has ceased to be excused."""
         if self.crashes < SUSPECT_AFTER or self._isolation or harmless:

@@ -106,7 +106,8 @@ class Runner(Host):
         run.check()
         placement.leave_if_draining(run)
         await self._begin(run)
-        await run.take_slot()
+        with placement.free_to_go(run):
+            await run.take_slot()
         most_turns = run.limit("max_turns") or DEFAULT_TURNS
         while True:
             run.check()

@@ -16,6 +16,7 @@ from fleet import Agent, Limits, Model, Price, ToolContext, parallelize, tool
 from fleet.core.codec import NewerFormat
 from fleet.core.usage import Tally
 from fleet.models import Completion
+from fleet.models.base import ErrorKind, ModelError
 from fleet.testing import FakeModel
 from tests.faults.plans import MARK
 
@@ -74,6 +75,8 @@ class Actor(Model):
         plan, turn = json.loads(request.prompt), request.turn
         label, last = f"{plan['name']}@{turn}", turn == len(plan["turns"])
         mark = begin(label, request.state, last and plan.get("kill"))
+        if is_shut(plan.get("overloaded_until")):
+            raise ModelError("Overloaded", ErrorKind.TRANSIENT)
         await linger(label, plan.get("gate") if last else None, plan.get("seconds", 0))
         used = Tally(input_tokens=100, output_tokens=10)
         if last:

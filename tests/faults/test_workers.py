@@ -171,3 +171,15 @@ def test_jobs_with_a_priority_start_before_small_jobs_that_were_there_first(rig)
         job.wait_end(60)
     labels = [entry["label"][:5] for entry in rig.journal()]
     assert labels[0] == "small" and labels[:15].count("large") == 14
+
+
+def test_a_run_that_lent_its_slot_moves_to_a_worker_with_room(rig):
+    rig.start_worker("--concurrency", "1")
+    lender = rig.cluster.submit("root", plan("lender", overloaded_until="calm"))
+    rig.wait_for("lender")
+    borrower = rig.cluster.submit("root", plan("borrower", gate="never"))
+    rig.wait_for("borrower")
+    rig.open("calm")
+    other = rig.start_worker()
+    assert unmarked(lender.result(60).answer) == "lender()"
+    assert (rig.journal("lender")[-1]["pid"], borrower.status()) == (other, "running")

@@ -26,6 +26,7 @@ from fleet.cluster.celery.transport import leave_old_master
 from fleet.cluster.intake import feed
 from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
+from fleet.cluster.worker.sharing import hand_over_stranded
 from fleet.cluster.worker.span_queue import SpanQueue
 from fleet.context import values
 from fleet.context.lifespans import Lifespans
@@ -118,10 +119,10 @@ class Worker:
         self._drained = vital.start_task("the drain", self._drain(), self.loop)
         agents = dict.fromkeys(app.factories, "") | {name: agent.fingerprint for name, agent in app.agents.items()}
         version = importlib.metadata.version("fleet-agents")
-        info = WorkerInfo(
+        self._info = WorkerInfo(
             self.id, self.name, os.getpid(), version, app.module.__name__, agents, self.queues, concurrency
         )
-        self.heartbeat = Heartbeat(url, store, info, self._on_sweep)
+        self.heartbeat = Heartbeat(url, store, self._info, self._on_sweep)
 
     def run(self, before_exit: Callable[[], None] = lambda: None) -> NoReturn:
         """Work until SIGTERM or SIGINT, then drain and end the process. Call it on the main thread."""
@@ -184,6 +185,8 @@ class Worker:
         self.loop.call_soon_threadsafe(self.runner.finished_elsewhere, run_id)
 
     async def _on_sweep(self, sweep: Sweep) -> None:
+        if self.runner.slots.free < 0:
+            self.soon(lambda: hand_over_stranded(self.runner, self.store.workers, self._info))
         for job_id in sweep.wanting_items:
             self.loop.call_soon_threadsafe(self.feed, job_id)
         if sweep.unexported and self.spans:
