@@ -218,3 +218,12 @@ def test_a_damaged_state_fails_only_its_own_run(rig):
     assert (unmarked(parent.output), other.ok, item.status) == ("r(a() !)", True, "failed")
     assert "damaged" in item.error and "damaged" in parent.state.messages[2].content[1]["content"]
     assert job.wait_end(60).status == "done"
+
+
+def test_a_client_closes_at_any_moment_of_subscribing(rig):
+    rig.start_worker()
+    job = rig.cluster.submit("root", plan("quick"))
+    job.wait_end(60)
+    for _ in range(300):
+        with Cluster(rig.url) as brief:
+            assert unmarked(brief.job(job.id).result(timeout=0).answer) == "quick()"

@@ -326,10 +326,11 @@ class Link:
         self._closed = True
         if self.database:
             self.database.close()
-        tasks = [task for task in (self._reader, self._sender, self._follower, self._changer) if task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        tasks = {task for task in (self._reader, self._sender, self._follower, self._changer) if task}
+        while tasks:  # redis-py writes under `wait_for`, which in Python 3.11 can swallow a cancellation
+            for task in tasks:
+                task.cancel()
+            _, tasks = await asyncio.wait(tasks, timeout=0.05)
         for *_, future in self._waiting:
             if not future.done():
                 future.set_exception(FleetError(_CLOSED))
