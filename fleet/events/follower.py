@@ -143,7 +143,8 @@ class Follower:
             self._unread_bytes -= len(self._signals.popleft())
             if signal.number == due and not isinstance(signal, Mark):
                 self._number = due
-                yield [signal]
+                if self._only_run in (None, signal.run_id):
+                    yield [signal]
 
     async def _read(self, marks: list[Mark]) -> AsyncIterator[list[News]]:
         last = {mark.run_id: mark.number for mark in marks}
