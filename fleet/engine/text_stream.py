@@ -20,6 +20,7 @@ class TextStream:
         self._shown: ShownText | None = None  # to the reporter, if it wants text
         self._pieces: list[str] = []
         self._length = 0
+        self._half = ""  # of a surrogate pair, whose other half may be in the next piece
         self._joined: int | None = None
 
     def begin(self) -> Callable[[str], None] | None:
@@ -31,14 +32,16 @@ class TextStream:
 
     def end(self) -> None:
         """The attempt is over. No text of it may follow its stored reply."""
-        self._pieces, self._length = [], 0
+        self._pieces, self._length, self._half = [], 0, ""
 
     def complete(self, reply: Reply) -> None:
         if self._shown:
             self._report(self._shown.whole(text_of(reply.blocks)))
 
     def _add(self, text: str) -> None:
-        text, offset = whole_characters(text), self._length
+        text = self._half + text
+        self._half = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+        text, offset = whole_characters(text.removesuffix(self._half)), self._length
         self._pieces.append(text)
         self._length += len(text)
         if self._shown:

@@ -71,7 +71,7 @@ def test_a_character_that_a_stream_splits_is_joined():
 
     heard = []
     assert run_against(stream("Hi \ud83c", "\udf0a \ud83d"), reporter=Ear()).answer == "Hi 🌊 \ufffd"
-    assert len(heard) == 2
+    assert heard == [text.encode() for text in ("Hi ", "🌊 ", "\ufffd")]
 
 
 @pytest.mark.parametrize("reply", [b"<html>", [], {**message("x"), "content": ["x"]}, {**message("x"), "usage": None}])

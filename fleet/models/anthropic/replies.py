@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fleet.core.messages import Json
-from fleet.core.text import whole_characters
 from fleet.models.anthropic import usage
 from fleet.models.anthropic.schemas import name_behind
 from fleet.models.base import Completion, ErrorKind, Login, ModelError, arguments_of
@@ -69,7 +68,7 @@ async def read_stream(events: anthropic.AsyncStream[object], on_text: Callable[[
                 for name, piece in delta.items():
                     pieces.setdefault((event["index"], name), []).append(piece or "")
                 if on_text and delta.get("text"):
-                    on_text(whole_characters(delta["text"]))
+                    on_text(delta["text"])
             elif event["type"] == "message_delta":
                 message |= event["delta"]
                 message["usage"] |= {name: count for name, count in event["usage"].items() if count is not None}

@@ -9,7 +9,6 @@ import httpx2
 import openai
 
 from fleet.core.messages import Json
-from fleet.core.text import whole_characters
 from fleet.models.base import Login, ModelError
 from fleet.models.connections import BROKEN, Transport, connection_failed, sdk_client
 from fleet.models.failures import Refused, ended_early
@@ -70,7 +69,7 @@ async def _read_stream(events: openai.AsyncStream[Any], on_text: Callable[[str],
     async for event in events:
         stream = stream or (responses.Stream() if "type" in event and "choices" not in event else chat_replies.Stream())
         if text := stream.add(event):
-            on_text(whole_characters(text))
+            on_text(text)
     if not stream:
         raise ended_early()
     return stream.whole()
