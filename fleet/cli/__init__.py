@@ -72,8 +72,8 @@ def _without_a_command(word: str) -> int:
         return 0
     from difflib import get_close_matches
 
-    close = get_close_matches(word, _COMMANDS, n=1)
-    fix = f"Did you mean `fleet {close[0]}`?" if close else "The command comes first; `fleet --help` lists them."
+    close = " or ".join(f"`fleet {name}`" for name in get_close_matches(word, _COMMANDS, n=2))
+    fix = f"Did you mean {close}?" if close else "The command comes first; `fleet --help` lists them."
     print(f"fleet: {word!r} is not a command. {fix}" if word else _HELP, file=sys.stderr)
     return 2
 

@@ -97,4 +97,6 @@ def shortfall(name: str, stop: Stop) -> str | None:
             return f"{name} failed: {stop.detail}"
         case StopCause.CANCEL:
             return f"{name} was cancelled: {stop.detail}"
+        case StopCause.CONTEXT_WINDOW if not stop.turns and stop.detail:
+            return f"{name} filled its context window at once: {stop.detail}"
     return f"{name} {_LIMITS[stop.cause]} before finishing"

@@ -137,7 +137,8 @@ def test_the_version_and_the_help_are_printed_and_a_mistyped_command_is_guessed(
     assert alone("--version").stdout == f"fleet {importlib.metadata.version('fleet-agents')}\n"
     assert alone("help").stdout == alone("--help").stdout == alone(code=2).stderr
     assert alone("help", "tree").stdout.startswith("usage: fleet tree")
-    assert alone("stauts", code=2).stderr == "fleet: 'stauts' is not a command. Did you mean `fleet status`?\n"
+    guess = "Did you mean `fleet stats` or `fleet status`?"
+    assert alone("stauts", code=2).stderr == f"fleet: 'stauts' is not a command. {guess}\n"
 
 
 def test_with_no_live_worker_it_says_how_to_start_one_and_the_job_is_kept(alone):

@@ -42,9 +42,9 @@ def test_a_tool_call_goes_round_and_the_history_stays_in_messages_api_blocks(ser
     }
     body = server.received[1].json
     assert server.received[1].path == "/v1/chat/completions"
-    assert body["tools"] == [
-        {"type": "function", "function": {"name": "add", "description": "Adds", "parameters": add.schema}}
-    ]
+    own, reader = body["tools"]
+    assert own == {"type": "function", "function": {"name": "add", "description": "Adds", "parameters": add.schema}}
+    assert reader["function"]["name"] == "read_result"
     assert body["messages"] == [
         {"role": "system", "content": "Be brief"},
         {"role": "user", "content": "1+2?"},

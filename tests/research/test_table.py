@@ -1,4 +1,5 @@
 import datetime
+import gc
 
 import pytest
 import xlsxwriter
@@ -127,6 +128,7 @@ def test_a_wrong_name_lists_the_real_columns(tmp_path):
     ids=lambda value: str(value)[:24],
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, message):
+    gc.collect()  # or other tests' finalizers may run at the recursion limit, and fail there
     with pytest.raises(FleetError, match=message):
         read(tmp_path, content, name)
 
