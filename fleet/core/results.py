@@ -72,7 +72,9 @@ def share(context_window: int, used_tokens: int, calls: int) -> int:
 def head(text: str, room: int) -> str:
     """As much of `text` as fits in this many bytes."""
     start = text[:room]
-    return start if start.isascii() else start.encode()[:room].decode(errors="ignore")
+    if start.isascii() or 4 * len(start) <= room or len(encoded := start.encode()) <= room:
+        return start
+    return encoded[:room].decode(errors="ignore")
 
 
 def clip(text: str, room: int, call_id: str | None, item: int | None = None) -> str:

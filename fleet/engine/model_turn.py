@@ -57,8 +57,9 @@ async def take_turn(run: Run) -> None:
     if run.job.economy:
         await _leave_for_batch(run, request)
     run.report(lambda reporter: reporter.on_think_start(state))
+    cold = warming.cold_prefix(request, agent.model.choices[0])
     try:
-        async with _with_shared_prefix_cached(run, request):
+        async with _warmed(run, request, cold) if cold else contextlib.nullcontext():
             reply = await _ask(run, request, size, asked)
     except ModelError as error:
         if error.kind != ErrorKind.TOO_LONG:
@@ -174,7 +175,7 @@ async def _recover(run: Run, error: ModelError, routes: Routes, attempts: Attemp
 
 
 @contextlib.asynccontextmanager
-async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterator[None]:
+async def _warmed(run: Run, request: Request, prefix: str) -> AsyncIterator[None]:
     """One of several siblings fills the provider's cache, with an empty request or its real one. The others wait."""
 
     @contextlib.asynccontextmanager
@@ -184,18 +185,17 @@ async def _with_shared_prefix_cached(run: Run, request: Request) -> AsyncIterato
             yield
 
     model, most = run.agent.model.choices[0], request.max_tokens
-    if prefix := warming.cold_prefix(request, model):
-        async with warming.in_turn(prefix, run.host.tables, run.host.tasks, waiting) as first:
-            if first and not model.accepts_empty(request):
-                yield
-                return
-            if first:
-                route = Route(model, await governor_for(model, run.host.tables))
-                request.max_tokens = 0
-                with contextlib.suppress(ModelError):  # the real request meets the same trouble, and deals with it
-                    reply = await _attempt(run, route, request, prompt_size(request), 0, TextStream(run))
-                    run.record(Charge(reply.source, reply.tally, now()))
-                request.max_tokens = most
+    async with warming.in_turn(prefix, run.host.tables, run.host.tasks, waiting) as first:
+        if first and not model.accepts_empty(request):
+            yield
+            return
+        if first:
+            route = Route(model, await governor_for(model, run.host.tables))
+            request.max_tokens = 0
+            with contextlib.suppress(ModelError):  # the real request meets the same trouble, and deals with it
+                reply = await _attempt(run, route, request, prompt_size(request), 0, TextStream(run))
+                run.record(Charge(reply.source, reply.tally, now()))
+            request.max_tokens = most
     yield
 
 

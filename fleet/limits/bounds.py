@@ -93,16 +93,16 @@ class Bound:
         reply = self._request.state.reply
         cut_at = reply.tally.output_tokens if reply and reply.stop_reason == CUT_BY_BUDGET else 0
         least = min(max(self.shortest, 2 * cut_at), max_tokens)
-        return Reserve(self._cost(max_tokens, uses), self._cost(least, 1, with_pdf=True), self._batch)
+        return Reserve(self.cost(max_tokens, uses), self.cost(least, 1, with_pdf=True), self._batch)
 
     def tokens_within(self, granted: int, max_tokens: int, uses: int | None = None) -> int:
         """The longest reply that a grant pays for."""
-        if self._cost(max_tokens, uses) <= granted:
+        if self.cost(max_tokens, uses) <= granted:
             return max_tokens
-        return bisect.bisect_right(range(max_tokens), granted, key=lambda tokens: self._cost(tokens, uses)) - 1
+        return bisect.bisect_right(range(max_tokens), granted, key=lambda tokens: self.cost(tokens, uses)) - 1
 
     def uses_within(self, granted: int, max_tokens: int, most: int) -> int:
-        return next((uses for uses in range(most, 1, -1) if self._cost(max_tokens, uses) <= granted), 1)
+        return next((uses for uses in range(most, 1, -1) if self.cost(max_tokens, uses) <= granted), 1)
 
     @property
     def shortest(self) -> int:
@@ -115,7 +115,7 @@ class Bound:
         doubt = min(self.size.most, self._window) - self.size.likely - HIDDEN_PROMPT_TOKENS
         return self._price.at_most(doubt, 0, 0, self._for_an_hour, self._batch) if self._price else 0
 
-    def _cost(self, max_tokens: int, uses: int | None, with_pdf: bool = False) -> int:
+    def cost(self, max_tokens: int, uses: int | None, with_pdf: bool = False) -> int:
         if not self._price:
             return 0
         total = min(self.size.most, self._window)

@@ -77,8 +77,10 @@ class Sizing:
 
     def is_worth_counting(self, allowance: int | None) -> bool:
         """Whether the call would wait for money that is mostly there for not knowing its prompt's size."""
+        if allowance is None or self.bound.cost(*self._full) <= allowance:
+            return False
         want = self.wanted(allowance).want
-        return allowance is not None and want > allowance and 4 * self.bound.cost_of_doubt > want
+        return want > allowance and 4 * self.bound.cost_of_doubt > want
 
     def apply(self, granted: int) -> None:
         """Bound the request by what it was granted. Near a cap, that may be less than it asked for."""

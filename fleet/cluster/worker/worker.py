@@ -134,6 +134,7 @@ class Worker:
         gc.disable()  # a provider's SDK makes thousands of classes, and no garbage
         for agent in self.app.paths:
             agent.model.prepare()
+        gc.freeze()  # or the first collection would walk them all
         gc.enable()
         share_celery_app()
         self.runner.resources = wait_for(self._lifespans.open(), self.loop)
