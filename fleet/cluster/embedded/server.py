@@ -34,7 +34,7 @@ _SETTINGS = {
     "aof-use-rdb-preamble": "no",  # plain commands, which Redis and Valkey can each read from the other
     "save": "",
     "maxmemory-policy": "noeviction",
-    "maxmemory": str(min(max(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, 2**28), 2**32)),
+    "maxmemory": str(min(max(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 2 // 5, 2**28), 2**34)),
     "logfile": "redis.log",
     "pidfile": "redis.pid",
 }
