@@ -32,7 +32,8 @@ _FILES = (
     " history repair main"
 )
 _SELDOM_USED = ("tenants", "conversations", "economy", "history", "repair")  # see `on_first_use` in keys.lua
-_MOST_OPERATIONS, _FULL_BYTES = 128, 2**21  # Redis serves nobody else during a script
+_MOST_OPERATIONS = 128  # Redis serves nobody else during a script
+_FULL_BYTES = 2**18  # while it applies a call, Redis holds up to three more copies of it
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
 _MOST_IDS = 1000
 _QUIET_SECONDS = 3

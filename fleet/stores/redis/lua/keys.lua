@@ -102,7 +102,7 @@ local tenants, conversations = setmetatable({}, filled_on_demand), setmetatable(
 local repairs = setmetatable({}, filled_on_demand)
 
 -- A reply stays in Redis's memory until it has crossed the network, so reading stops once this much has been read.
-local FULL_REPLY, reply_bytes = 2 ^ 21, 0
+local FULL_REPLY, reply_bytes = 2 ^ 20, 0
 
 local function counted(strings)
   for _, each in ipairs(strings) do reply_bytes = reply_bytes + #each end

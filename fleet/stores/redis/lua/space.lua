@@ -10,6 +10,7 @@ local ONE_BY_ONE = 0.1 -- for this much further, runs start singly
 local LARGE_RUN = 2 ^ 20 -- bytes that a run is taken to need, until others have finished
 local SMALL_JOB = 16 -- with no more runs than this, a job goes first, and may use the slots that workers keep back
 local RUN_OVERHEAD = 1000 -- its keys, cell and record
+local IN_TRANSIT = 2 ^ 21 -- calls and replies on their way, and the buffer of the append-only file
 
 local memory
 
@@ -29,7 +30,7 @@ end
 -- Bytes left below this share of maxmemory, or nil if there is no limit.
 local function space_left(share)
   local most = memory_figure('maxmemory')
-  return most > 0 and most * share - memory_figure('used_memory') or nil
+  return most > 0 and math.max(most - IN_TRANSIT, most / 2) * share - memory_figure('used_memory') or nil
 end
 
 -- A finished run adds its subtree's size to its parent's, and an item to its job's.
