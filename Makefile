@@ -25,8 +25,8 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python -c 'from fleet.stores.redis.connection import script; print(script()[0].partition(chr(10))[2])' \
-		| luacheck - --std lua51 --read-globals redis cmsgpack ARGV --max-line-length 120
+	$(BIN)/python -c 'from fleet.stores.redis.program import program; print(program().library.partition(chr(10))[2])' \
+		| luacheck - --std lua51 --read-globals redis cmsgpack --max-line-length 120
 
 chaos: $(READY)
 	$(BIN)/python benchmarks/chaos.py

@@ -104,6 +104,7 @@ def _ask_operator(run: Run, call: ToolCall, id: str) -> None:
 
 async def _ask_human(run: Run, call: ToolCall, id: str, human: Human) -> None:
     run.note(ASKED + id, call.id)
+    run.wait_for_person()
     await run.save()
     question = f"Allow {run.state.name} to call {call.name} with {as_text(call.args)}?"
     async with run.idle():

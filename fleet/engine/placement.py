@@ -121,6 +121,7 @@ async def wait_for_note(run: Run) -> None:
     if can_leave(run):
         raise Suspended(Transition.PARK)
     known = set(run.state.notes)
+    run.wait_for_person()
     await run.save()
     async with run.idle():
         while (notes := (await run.host.store.aload(run.state.id)).notes).keys() <= known:

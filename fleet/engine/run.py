@@ -173,6 +173,10 @@ class Run:
         self._step.settle, self._step.presume = True, presume or self._step.presume
         self.phase = Phase.WORKING if self.phase is Phase.CALLING else self.phase
 
+    def wait_for_person(self) -> None:
+        """Until the save after the next."""
+        self._step.asking = True
+
     def after_save(self, action: Callable[[], None]) -> None:
         self._after_save.append(action)
 

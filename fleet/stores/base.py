@@ -87,6 +87,7 @@ class Step:
     progress: bool = False  # it has completed a turn, which clears that count
     traced: bool = False  # its spans count as unexported until the worker says that they were sent
     idle: bool = False  # it waits in memory for something that may need its place among its tenant's runs
+    asking: bool = False  # it waits in memory for a person, so its batch may start another item
 
 
 class CommitResult(NamedTuple):

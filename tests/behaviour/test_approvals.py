@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet import Cluster, FileStore, NotFound, RunCancelled, agent_factory, parallelize
+from fleet import Cluster, FileStore, Limits, NotFound, RunCancelled, agent_factory, parallelize
 from fleet.permissions import AllowByName, AllowByReadOnly, DecideByHuman
 from tests.behaviour.stage import APP, actor, call, hold, lines, look, play, results, stamp
 from tests.support.waiting import wait_until
@@ -99,6 +99,13 @@ def test_an_agent_that_exists_only_inside_a_tool_can_wait_too(cluster, pay):
     cluster.approve(second)
     cluster.deny(first)
     assert sorted(job.result(60).answer.split(" | ")) == ["Denied: the person said no", second.args["text"]]
+
+
+def test_items_that_wait_inside_a_tool_let_the_rest_of_their_batch_start(cluster, pay):
+    prompts = [play(call("pay_on_the_spot", prompt=play(pay(f"n{i}")))) for i in range(20)]
+    job = cluster.map(kiosk, prompts, Limits(budget=0.5))  # which covers the worst case of five items at a time
+    cluster.approve(*waiting(job, 20))
+    assert [item.output for item in job.results(60)] == [f"n{i}" for i in range(20)]
 
 
 @agent_factory

@@ -60,7 +60,7 @@ def test_connections_that_are_dropped_again_and_again_repeat_nothing(rig):
     for _ in range(5):
         for kind in ("normal", "pubsub"):
             rig.redis.client.client_kill_filter(_type=kind)
-        rig.redis.client.script_flush()
+        rig.redis.client.function_flush()
         time.sleep(0.05)
     assert_finishes_with_no_repeat(rig, pids, job)
 
@@ -149,10 +149,11 @@ def test_a_cluster_works_through_a_sentinel_over_tls(tmp_path):
             cluster.jobs()
 
 
-def test_a_cluster_works_with_its_login_in_the_query_and_without_dangerous_commands(tmp_path):
+@pytest.mark.parametrize("denied", ["-@dangerous", "-function", "-fcall"])
+def test_a_cluster_works_with_its_login_in_the_query_and_without_some_commands(tmp_path, denied):
     server = Redis(tmp_path, requirepass="admin")
     try:
-        server.client.execute_command("ACL", "SETUSER", "me", "on", ">p@ss/+", "~*", "&*", "+@all", "-@dangerous")
+        server.client.execute_command("ACL", "SETUSER", "me", "on", ">p@ss/+", "~*", "&*", "+@all", denied)
         with Rig(tmp_path, url=f"redis://127.0.0.1:{server.port}?db=3&username=me&password=p%40ss%2F%2B") as rig:
             rig.start_worker()
             assert [unmarked(item.output) for item in rig.cluster.map("root", [plan("r")]).results(60)] == ["r()"]

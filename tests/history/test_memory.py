@@ -36,7 +36,6 @@ def test_while_the_database_is_down_work_goes_on_until_redis_is_full_and_then_sa
     prompts = [heavy(f"r{i}") for i in range(70)]
     with Rig(tmp_path, maxmemory=LIMIT) as rig:
         rig.start_worker(FLEET_HISTORY_URL=postgres.new_database())
-        wait_until(lambda: rig.redis.client.exists("fleet:history"))
         postgres.stop()
         try:
             job = rig.cluster.map("root", prompts)
@@ -46,6 +45,21 @@ def test_while_the_database_is_down_work_goes_on_until_redis_is_full_and_then_sa
             postgres.start()
         assert [unmarked(item.output) for item in job.results(150)] == list(map(expected, prompts))
         assert peak(rig) < LIMIT and promises.retried(rig.journal()) == [] and "secret" not in rig.log
+
+
+def test_where_info_is_denied_no_run_starts_while_redis_refuses_writes(tmp_path):
+    with Rig(tmp_path) as rig:
+        rig.redis.client.execute_command("ACL", "SETUSER", "default", "-info")
+        job = rig.cluster.map("root", [plan(f"r{i}") for i in range(3)])
+        job.pause()
+        rig.start_worker(FLEET_HISTORY_URL=f"sqlite:///{tmp_path}/history.sqlite")
+        rig.redis.client.config_set("maxmemory", 1)
+        wait_until(lambda: rig.redis.client.exists("fleet:out-of-memory"))
+        job.resume()
+        wait_until(lambda: "memory limit" in (job.progress().message or ""))
+        assert rig.journal() == []
+        rig.redis.client.config_set("maxmemory", 0)
+        assert [item.ok for item in job.results(60)] == [True] * 3
 
 
 def test_a_full_worker_hands_large_runs_back_and_still_finishes_parents_that_wait_in_tools(tmp_path):

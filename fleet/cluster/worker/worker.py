@@ -94,6 +94,7 @@ class Worker:
         self.store.holdings.most_bytes = _memory_bytes() / _BYTES_IN_MEMORY
         history.worker_link = self.store.link
         self.mover = Mover(Link(url, self.id), history_url and checked_url(history_url), self.lease)
+        self._mover_loop = vital.start_loop("fleet-mover")
         # Whatever must go on while a tool blocks the runs' loop uses these two.
         self.heartbeat_loop = vital.start_loop("fleet-heartbeat")
         self.heartbeat_store = store = RedisStore(Link(url, self.id), message_for, self.lease)
@@ -129,6 +130,7 @@ class Worker:
         self._before_exit = before_exit
         worker_process.set()
         wait_for(self.audit(), self.loop)  # an unreachable Redis is an error now, and only an outage later
+        wait_for(self.mover.propose(), self._mover_loop)
         _raise_open_file_limit()
         _return_large_blocks()
         gc.disable()  # a provider's SDK makes thousands of classes, and no garbage
@@ -165,7 +167,7 @@ class Worker:
         collecting = Collecting(self.store, self.name, self.queues, self._model_at, lambda: self.runner.draining)
         vital.start_task("the collection of provider batches", collect(collecting), self.loop)
         vital.start_task("the delivery of notifications", self.outbox.serve(), self.loop)
-        vital.start_task("the move to the history", self.mover.serve(), vital.start_loop("fleet-mover"))
+        vital.start_task("the move to the history", self.mover.serve(), self._mover_loop)
         gc.freeze()  # what is loaded by now stays, so collections need not walk it again
         collect_seldom(self)
         self.ready = True

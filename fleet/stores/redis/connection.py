@@ -1,4 +1,4 @@
-"""The connection to Redis. All that a loop asks for in one tick travels as one script call, in order."""
+"""The connection to Redis. All that a loop asks for in one tick travels as one call of the program, in order."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-import hashlib
 import logging
 import os
 import time
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from importlib import resources
 from typing import Any, NamedTuple
 
 import msgpack
@@ -23,15 +21,11 @@ from redis import exceptions
 from fleet.core.errors import FleetError
 from fleet.stores.base import Unreachable
 from fleet.stores.history.database import Database
+from fleet.stores.redis.program import program
 from fleet.stores.redis.url import RedisUrl
 
 log = logging.getLogger("fleet")
 
-_FILES = (
-    "keys tables events space money queues tiers runs reading jobs tenants conversations economy recovery"
-    " history repair main"
-)
-_SELDOM_USED = ("tenants", "conversations", "economy", "history", "repair")  # see `on_first_use` in keys.lua
 _MOST_OPERATIONS = 128  # Redis serves nobody else during a script
 _FULL_BYTES = 2**18  # while it applies a call, Redis holds up to three more copies of it
 _LARGEST_OPERATION = 500 * 2**20  # past proto-max-bulk-len, Redis drops the connection
@@ -43,16 +37,6 @@ _CLOSED = "This cluster has been closed. Use its jobs and States inside the `wit
 _through_outages = functools.partial(contextlib.suppress, redis.RedisError, OSError)
 _WRITING = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 _TRANSIENT = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "READONLY")
-
-
-@functools.cache
-def script() -> tuple[str, str]:
-    """The source and its digest."""
-    folder = resources.files("fleet.stores.redis") / "lua"
-    texts = {name: (folder / f"{name}.lua").read_text("utf-8") for name in _FILES.split()}
-    texts |= {name: f"on_first_use(function()\n{texts[name]}\nend)" for name in _SELDOM_USED}
-    source = "\n".join(texts.values())
-    return source, hashlib.sha1(source.encode()).hexdigest()
 
 
 def _is_outage(error: Exception) -> bool:
@@ -90,6 +74,7 @@ class Link:
         self._sender: asyncio.Task[None] | None = None
         self._connection: Any = None
         self._has_connected = False
+        self._takes_functions = True
         self._listeners: dict[str, list[Callable[[bytes | None], None]]] = {}
         self._pubsub: Any = None
         self._reader: asyncio.Task[None] | None = None
@@ -134,6 +119,15 @@ class Link:
             with _through_outages():
                 found |= await ask()
         return found
+
+    async def is_out_of_memory(self) -> bool:
+        """Whether Redis refuses an ordinary write. This one would change nothing."""
+        with _through_outages():
+            try:
+                await self.client.set("fleet:nothing", "", xx=True)
+            except exceptions.OutOfMemoryError:
+                return True
+        return False
 
     async def rewrite_files(self) -> None:
         """Have Redis write its files afresh, so that they lose what was deleted. Where that is denied, do nothing."""
@@ -184,17 +178,12 @@ class Link:
         return batch
 
     async def _send(self, operations: bytes) -> Any:
-        source, sha = script()
-        command = ("EVALSHA", sha)
         while True:
             try:
                 self._connection = self._connection or await self.client.connection_pool.get_connection()
                 if self._is_to_old_master(self._connection):
                     raise exceptions.ConnectionError("Sentinel has named another master")
-                reply = await self._exchange(*command, 0, self._channel, self.worker, operations)
-            except exceptions.NoScriptError:
-                command = ("EVAL", source)
-                continue
+                reply = await self._call_program(0, self._channel, self.worker, operations)
             except (exceptions.RedisError, OSError) as error:
                 await self._before_retry(error)
                 continue
@@ -205,6 +194,26 @@ class Link:
                 self.down_since = None
                 log.warning("Redis at %s is back.", self.url)
             return msgpack.unpackb(reply, raw=True)
+
+    async def _call_program(self, *arguments: Any) -> Any:
+        name, library, script, sha = program()
+        if self._takes_functions:
+            try:
+                try:
+                    return await self._exchange("FCALL", name, *arguments)
+                except exceptions.ResponseError as error:
+                    if "Function not found" not in str(error):
+                        raise
+                await self._exchange("FUNCTION", "LOAD", "REPLACE", library)
+                return await self._exchange("FCALL", name, *arguments)
+            except exceptions.ResponseError as error:  # an ACL, a managed service or a full Redis may refuse either
+                if _is_outage(error):
+                    raise
+                self._takes_functions = False
+        try:
+            return await self._exchange("EVALSHA", sha, *arguments)
+        except exceptions.NoScriptError:
+            return await self._exchange("EVAL", script, *arguments)
 
     async def _exchange(self, *command: Any) -> Any:
         """The time allowed doubles after a timeout and shrinks slowly, so that any reply gets over any link."""

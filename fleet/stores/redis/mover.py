@@ -39,6 +39,10 @@ class Mover:
         self._announced = False
         self._trouble: str | None = None
 
+    async def propose(self) -> None:
+        """Before the worker takes a run: with no database, subagents start whatever room Redis has."""
+        await self._link.call("propose_history", self._url)
+
     async def serve(self) -> None:
         pause = _IDLE_SECONDS
         while True:

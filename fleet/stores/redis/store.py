@@ -34,7 +34,7 @@ from fleet.stores.redis.workers import Workers
 
 LEASE_SECONDS = 8.0
 _STEP_FIELDS = ("spend", "settle", "presume", "reserve", "rows", "cap", "max_runs", "queue")
-_STEP_FLAGS = ("throttled", "excused", "progress", "traced", "idle")
+_STEP_FLAGS = ("throttled", "excused", "progress", "traced", "idle", "asking")
 _DECLINED_LEASES = 37.5  # how long a run waits for a worker that can run it: five minutes by default
 
 

@@ -31,6 +31,7 @@ class Sweep(NamedTuple):
     wanting_items: list[str]  # jobs
     unexported: list[str]  # runs and batches whose spans this worker now has to export
     errors: list[str]
+    info_denied: bool
 
 
 class Workers:
@@ -42,7 +43,10 @@ class Workers:
         return [WorkerInfo(*map(info.get, WorkerInfo._fields)) for info in found]  # a newer worker may say more
 
     async def beat(self, info: WorkerInfo, lease_ms: int) -> Sweep:
-        return Sweep(**codec.unpack(await self._link.call("beat", codec.pack(info._asdict()), lease_ms)))
+        sweep = Sweep(**codec.unpack(await self._link.call("beat", codec.pack(info._asdict()), lease_ms)))
+        if sweep.info_denied and await self._link.is_out_of_memory():
+            await self._link.call("out_of_memory", lease_ms // 2)  # until well after the next beat
+        return sweep
 
     async def renew(self, lease_ms: int) -> None:
         await self._link.call("renew", lease_ms)

@@ -16,6 +16,7 @@
 --   window, window_size: the max_concurrency window that it is in; windows: places in use in those of its children
 --   checkpoint: the place in its log of the latest compaction, from which a claim loads it
 --   parked: it waits for something from outside; rung: woken while it was held; stalled: throttled in memory
+--   asking: it waits in memory for a person
 --   starved: it awaits a larger budget; starved_at: the cap that refused it; deadline: by the job's clock
 --   hold: money for its next call; safe: no crash forfeits that; refused_by, broke: the budget refused it, for good
 --   escrow: the money and key of a turn in a provider's batch; declined: by which workers, why, and for how long
@@ -31,7 +32,7 @@
 --   joined: how often a watcher has come
 --   batch, priority, window, economy: as in its spec; respecified: a root has replaced that; cap_chosen: by resume
 --   total, admitted, finished, failed: items; sealed: the last input is in; inputs: their count and digest
---   runs, open, running, stalled, starved, background, deferred: runs; calls: those that hold money
+--   runs, open, running, stalled, starved, asking, background, deferred: runs; calls: those that hold money
 --   lanes: by queue, runs that were sent and runs in the backlog; halts: it has any; outcome: of a single job's root
 --   tiers, mapped, mapped_failed, reduced, revision: see tiers.lua
 --   cause: of a pause or a cancel, in words; pause_kind: a PauseCause

@@ -19,11 +19,14 @@ end
 
 function op.set_history(url) save_history({ url = url, trouble = (history() or {}).trouble }) end
 
--- If the database has never answered, the worker's URL is taken on trust, so that Redis's memory is guarded anyway.
+-- Until a database has answered, a worker's URL is taken on trust, so that Redis's memory is guarded from the start.
+function op.propose_history(url)
+  if url and not history() then save_history({ url = url }) end
+end
+
 function op.history_failed(trouble, url)
-  local settings = history() or { url = url }
-  settings.trouble = trouble
-  if settings.url then save_history(settings) end
+  op.propose_history(url)
+  if history() then history().trouble, changed['fleet:history'] = trouble, true end
 end
 
 -- The ids of some finished runs that have not moved, and the cursor to go on from.

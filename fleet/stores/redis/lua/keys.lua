@@ -1,6 +1,5 @@
-#!lua flags=allow-oom,no-cluster
--- The files of this folder are joined into one script. A call carries a list of operations, and applies each
--- atomically. It may write past maxmemory, so that work in flight can finish; intake stops well before that.
+-- program.py joins the files of this folder into one Redis function. A call carries a list of operations, and applies
+-- each atomically. It may write past maxmemory, so that work in flight can finish; intake stops well before that.
 --
 -- Keys, each after "fleet:". A cell is a small msgpack map (see fields.lua). Everything else is opaque here.
 --
@@ -29,17 +28,29 @@
 --   held:WORKER         hash: run -> lease token
 --   owed:WORKER         set: finished runs whose spans have not been exported
 --   pulse               cell: when any worker was last heard from, when the last sweep ran, and the lanes' widths
+--   out-of-memory       string, which expires: Redis has refused a worker's write; see space.lua
 --   space               cell: the memory set aside for each worker's runs, and the size of small jobs' runs
 --   permits:TOOL        sorted set: the calls of a tool with a limit on concurrency, in order of arrival
 --   table:NAME          hash: a table of small shared facts
 
 local call = redis.call
-local channel, me = ARGV[1], ARGV[2]
-local clock = call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local op, tenants, conversations, repairs = {}, {}, {}, {}
 
--- Cells are read once a call and written once at its end, however many operations touch them.
-local cells, changed = {}, {}
+-- Locals outlive a call, so all that belongs to one is here, and `begin_call` sets it afresh.
+local channel, me, now, reply_bytes, errors, signals, touched_jobs
+local cells, changed -- read once a call and written once at its end, however many operations touch them
+local memo -- what the other files remember until the call ends
+
+local function begin_call(arguments)
+  local clock = call('TIME')
+  channel, me, now = arguments[1], arguments[2], clock[1] * 1000 + math.floor(clock[2] / 1000)
+  reply_bytes, errors, signals, touched_jobs, cells, changed, memo = 0, {}, {}, {}, {}, {}, {}
+end
+
+local function memo_table(name)
+  memo[name] = memo[name] or {}
+  return memo[name]
+end
 
 local function cell(key)
   local found = cells[key]
@@ -61,8 +72,6 @@ local function save_run(run)
   cells[key], changed[key], run.moving = run, true, nil
 end
 
-local touched_jobs = {}
-
 local function save_job(job)
   local key = 'fleet:job:' .. job.id
   cells[key], changed[key], touched_jobs[job.id], job.moving = job, true, job, nil
@@ -79,37 +88,17 @@ local function offer(kind, id, delay)
   if history() then call('ZADD', 'fleet:to-move', 'NX', now + (delay or MOVE_AFTER), kind .. ':' .. id) end
 end
 
-local signals = {}
-
 local function signal(topic, message) signals[#signals + 1] = { channel .. topic, message } end
 
 local FINISHED = { done = true, stopped = true, failed = true, timeout = true, cancelled = true }
 
--- Every call defines the script's functions afresh, which costs as much as a few operations. So files that most calls
--- do without are run only when something is missing from these tables. Their locals are their own.
-local deferred = {}
-
-local function on_first_use(define) deferred[#deferred + 1] = define end
-
-local filled_on_demand = {
-  __index = function(functions, name)
-    while #deferred > 0 do table.remove(deferred)() end
-    return rawget(functions, name)
-  end,
-}
-local op = setmetatable({}, filled_on_demand)
-local tenants, conversations = setmetatable({}, filled_on_demand), setmetatable({}, filled_on_demand)
-local repairs = setmetatable({}, filled_on_demand)
-
 -- A reply stays in Redis's memory until it has crossed the network, so reading stops once this much has been read.
-local FULL_REPLY, reply_bytes = 2 ^ 20, 0
+local FULL_REPLY = 2 ^ 20
 
 local function counted(strings)
   for _, each in ipairs(strings) do reply_bytes = reply_bytes + #each end
   return strings
 end
-
-local errors = {}
 
 local function describe(err) return type(err) == 'table' and err.err or tostring(err) end
 

@@ -8,23 +8,19 @@ local LANE_PER_WORKER = 128 -- a worker takes 64 messages at once, and the next 
 local ITEM = 2 ^ 26 -- a backlog's score is the item's number times this, plus the run's place in the job
 local RANK, BEGUN = 2 ^ 48, 16 -- ... less its rank times this
 local CELERY = 'fleet:celery:' -- kombu's global_keyprefix, before the name of each list
-local fresh = {} -- runs that became ready in this call, by job and queue
-local pushed = 0
 
 local function lane_of(job, queue)
   job.lanes[queue] = job.lanes[queue] or { sent = 0, waiting = 0 }
   return job.lanes[queue]
 end
 
-local workers_info
-
 local function live_workers()
-  if not workers_info then
+  if not memo.workers then
     local flat = call('HGETALL', 'fleet:worker-info')
-    workers_info = {}
-    for i = 1, #flat, 2 do workers_info[flat[i]] = cmsgpack.unpack(flat[i + 1]) end
+    memo.workers = {}
+    for i = 1, #flat, 2 do memo.workers[flat[i]] = cmsgpack.unpack(flat[i + 1]) end
   end
-  return workers_info
+  return memo.workers
 end
 
 -- Whether a worker that is not among those who `tried` serves the queue, and whether any does.
@@ -62,8 +58,7 @@ local function enqueue(run, job)
   if run.resident and not run.background then return end
   local lane = lane_of(job, run.queue)
   lane.waiting = lane.waiting + 1
-  fresh[lane] = fresh[lane] or {}
-  table.insert(fresh[lane], run)
+  table.insert(memo_table(lane), run) -- the runs that became ready in this call
 end
 
 local function requeue(run, job)
@@ -101,9 +96,9 @@ local function send(runs, job, queue)
   for _, run in ipairs(runs) do
     local list, first = list_for(run, job, queue), (run.began or run.awaited) and not run.shed
     local to, message = lists[list] or { messages = {}, marks = {} }, call('LINDEX', 'fleet:log:' .. run.id, 0)
-    lists[list], pushed = to, pushed + 1
+    lists[list], memo.pushed = to, (memo.pushed or 0) + 1
     if first then call('RPUSH', CELERY .. list, message) else to.messages[#to.messages + 1] = message end
-    to.marks[#to.marks + 1] = string.format('%d', (first and -1 or 1) * (now * 1000 + pushed))
+    to.marks[#to.marks + 1] = string.format('%d', (first and -1 or 1) * (now * 1000 + memo.pushed))
     to.marks[#to.marks + 1] = run.id
   end
   for list, to in pairs(lists) do
@@ -137,10 +132,10 @@ local function room_in_memory(job, lane, key)
 end
 
 local function feed_lane(job, queue, lane, most)
-  local key, new, ready = job_key(job, 'backlog:' .. queue), fresh[lane] or {}, {}
+  local key, new, ready = job_key(job, 'backlog:' .. queue), memo[lane] or {}, {}
   local taken = lane.sent + (job.status == 'cancelled' and 0 or job.stalled)
   local room = job.status == 'paused' and 0 or math.min(width_of(queue) - taken, most)
-  fresh[lane] = nil
+  memo[lane] = nil
   if job.no_room then
     hold_back(new, job, key)
     new, room = {}, math.min(room, room_in_memory(job, lane, key))
@@ -189,7 +184,8 @@ local function room_for_items(job)
   if job.cap and job.last_hold ~= 0 then
     local known = job.finished > 0 and (job.spent or 0) > 0
     local each = known and 2 * job.spent / job.finished or (job.economy and 1 or 2) * (job.last_hold or 1e8)
-    local idle = job.starved + call('SCARD', job_key(job, 'parked')) -- waiting for a person, perhaps for days
+    -- These wait for a person, perhaps for days.
+    local idle = job.starved + (job.asking or 0) + call('SCARD', job_key(job, 'parked'))
     most = math.min(most, math.max(math.floor(left(job) / each), 1) + idle)
   end
   local room = math.min(most - (job.admitted - job.finished), width_of(job.queue or '') - queued - job.stalled)

@@ -107,7 +107,7 @@ function op.beat(info, lease)
   if is_new or pulse.swept == now then pulse.widths = measure_lanes() end
   pulse.heard = now
   cells['fleet:pulse'], changed['fleet:pulse'] = pulse, true
-  report.errors = errors
+  report.errors, report.info_denied = errors, memory_info() == ''
   return cmsgpack.pack(report)
 end
 

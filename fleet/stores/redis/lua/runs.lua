@@ -75,16 +75,18 @@ local function spawn(parent, job, children)
   end
 end
 
-local function set_throttled(run, job, stalled)
-  job.stalled = job.stalled + (stalled and 1 or 0) - (run.stalled and 1 or 0)
-  run.stalled = stalled or nil
+-- For a flag of a run that its job counts.
+local function set_counted(run, job, flag, value)
+  if (value and true or nil) == run[flag] then return end
+  run[flag], job[flag] = value and true or nil, (job[flag] or 0) + (value and 1 or -1)
 end
 
 local function end_lease(run, job)
   call('HDEL', 'fleet:held:' .. run.worker, run.id)
   if run.promise then promise(run, 0) end
   if run.placed then tenants.give_up_place(run, job) end
-  set_throttled(run, job, false)
+  set_counted(run, job, 'stalled', false)
+  set_counted(run, job, 'asking', false)
   job.running, run.excused = job.running - 1, nil
 end
 
@@ -190,7 +192,6 @@ local function leave(run, job, how)
 end
 
 local SUSPECT_AFTER = 2 -- as in engine/quarantine.py
-local specs, registered = {}, false
 
 -- With `from`, the log leaves out the chunks before that one.
 local function contents(run, job, from)
@@ -224,7 +225,7 @@ function op.claim(id, token, lease)
     local declined = run.declined
     if declined and declined.patience and declined.by[me] and not halt_for(run, job) then return set_aside(run, job) end
     -- Whoever holds a run must be able to expire, even if it has been swept away once.
-    registered = registered or call('ZADD', 'fleet:workers', 'NX', now + lease, me)
+    memo.registered = memo.registered or call('ZADD', 'fleet:workers', 'NX', now + lease, me)
     call('HSET', 'fleet:held:' .. me, id, token)
     run.status, run.token, run.worker, run.step, run.rung, run.shed = 'running', token, me, 0, nil, nil
     run.began, run.excused = run.began or now, (run.crashes or 0) >= SUSPECT_AFTER or nil
@@ -234,6 +235,7 @@ function op.claim(id, token, lease)
     save_run(run)
     save_job(job)
   end
+  local specs = memo_table('specs')
   specs[job.id] = specs[job.id] or call('GET', job_key(job, 'spec'))
   return { contents(run, job, run.checkpoint), specs[job.id], commit_result(run, job), run.crashes or 0 }
 end
@@ -253,7 +255,7 @@ function op.commit(id, token, number, step)
   run.max_runs = step.max_runs or run.max_runs
   if step.job and not job.respecified then
     call('SET', job_key(job, 'spec'), step.job.spec)
-    job.respecified, job.max_runs, specs[job.id] = true, step.job.max_runs, nil
+    job.respecified, job.max_runs, memo.specs = true, step.job.max_runs, nil
     if not job.cap_chosen then job.cap = step.job.cap end
   end
   if step.progress then run.crashes = nil end
@@ -283,7 +285,8 @@ function op.commit(id, token, number, step)
     if not job.tenant or tenants.take_place(run, job) then reserve(run, job, unpack(step.reserve)) end
     if run.broke then run.starved_at = job.cap end
   end
-  set_throttled(run, job, step.throttled and not (step.reserve and run.hold))
+  set_counted(run, job, 'stalled', step.throttled and not (step.reserve and run.hold))
+  set_counted(run, job, 'asking', step.asking)
   if (step.chunk or step.setup) and not step.stop then mark_step(run, job, chunks) end
   if not step.next then return commit_result(run, job) end
   end_lease(run, job)

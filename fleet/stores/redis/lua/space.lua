@@ -10,27 +10,30 @@ local ONE_BY_ONE = 0.1 -- for this much further, runs start singly
 local LARGE_RUN = 2 ^ 20 -- bytes that a run is taken to need, until others have finished
 local SMALL_JOB = 16 -- with no more runs than this, a job goes first, and may use the slots that workers keep back
 local RUN_OVERHEAD = 1000 -- its keys, cell and record
-local IN_TRANSIT = 2 ^ 21 -- calls and replies on their way, and the buffer of the append-only file
+local BUFFERS = 2 ^ 21 -- calls and replies on their way, and the buffer of the append-only file
 
-local memory
-
--- Empty where an ACL denies INFO, or a managed service has removed it. Redis then counts as having no limit.
+-- Empty where an ACL denies INFO, or a managed service has removed it.
 local function memory_info()
-  memory = memory or redis.pcall('INFO', 'memory')
-  return type(memory) == 'string' and memory or ''
+  memo.info = memo.info or redis.pcall('INFO', 'memory')
+  return type(memo.info) == 'string' and memo.info or ''
 end
 
-local figures = {}
-
-local function memory_figure(name)
-  figures[name] = figures[name] or tonumber(string.match(memory_info(), '\n' .. name .. ':(%d+)')) or 0
-  return figures[name]
+local function memory_figure(label)
+  if not memo[label] then
+    local _, last = string.find(memory_info(), label, 1, true)
+    memo[label] = last and tonumber(string.match(memory_info(), '%d+', last)) or 0
+  end
+  return memo[label]
 end
+
+-- Without INFO, the only sign of the limit is that Redis refuses a worker's ordinary write.
+function op.out_of_memory(lasts) call('SET', 'fleet:out-of-memory', '', 'PX', lasts) end
 
 -- Bytes left below this share of maxmemory, or nil if there is no limit.
 local function space_left(share)
-  local most = memory_figure('maxmemory')
-  return most > 0 and math.max(most - IN_TRANSIT, most / 2) * share - memory_figure('used_memory') or nil
+  if memory_info() == '' then return call('EXISTS', 'fleet:out-of-memory') == 1 and 0 or nil end
+  local most = memory_figure('\nmaxmemory:')
+  return most > 0 and math.max(most - BUFFERS, most / 2) * share - memory_figure('\nused_memory:') or nil
 end
 
 -- A finished run adds its subtree's size to its parent's, and an item to its job's.

@@ -15,7 +15,6 @@
 local HOUR, DAY = 3600000, 86400000
 local NO_PLACE = '(tenant)' -- in `refused_by`, where it is no run's id
 local ASKING = 500 -- as long as a held run takes to ask again; meanwhile a place that comes free is kept for it
-local touched = {}
 
 local function end_of_month()
   local ends, year, month = 0, 1970, 1
@@ -37,7 +36,7 @@ end
 
 function tenants.save(tenant)
   local key = 'fleet:tenant:' .. tenant.name
-  cells[key], changed[key], touched[tenant.name] = tenant, true, tenant
+  cells[key], changed[key], memo_table('tenants')[tenant.name] = tenant, true, tenant
 end
 
 function tenants.get(name)
@@ -156,7 +155,7 @@ local function feed_tenant(tenant)
 end
 
 function tenants.feed()
-  for _, tenant in pairs(touched) do try(feed_tenant, tenant) end
+  for _, tenant in pairs(memo.tenants) do try(feed_tenant, tenant) end
 end
 
 function tenants.sweep()
