@@ -16,6 +16,7 @@ from fleet.cli.terminal import say, show
 from fleet.context.values import checked_tenant
 from fleet.core.errors import FleetError
 from fleet.engine.addresses import App
+from fleet.engine.gc_tuning import collect_seldom
 from fleet.server.tokens import Tokens
 
 _RESEARCH_APP = "fleet.research.agents"
@@ -30,6 +31,13 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
         help="the module or file whose agents callers may run (default: with a URL the workers', else research)",
     )
     add("--http", type=address, default="127.0.0.1:8700", metavar="HOST:PORT", help="default: %(default)s")
+    add(
+        "--upload-quota",
+        type=at_least(1),
+        default=5120,
+        metavar="MIB",
+        help="what each tenant's research uploads may take, with their answers (default: %(default)s)",
+    )
     log_arguments(parser)
     cluster_arguments(parser, workers=True)
 
@@ -54,11 +62,13 @@ def serve(args: argparse.Namespace) -> int:
     if app and not app.names:
         raise FleetError(f"{args.app} has no agent at its top level. Name the module or file that defines yours.")
     start_logging(args)
+    collect_seldom(serve)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(bind(*args.http))  # first, so that a port in use starts no cluster
         cluster = stack.enter_context(open_cluster(args, args.app or _RESEARCH_APP))
         cluster.workers()  # a wrong URL is reported now
-        url = stack.enter_context(serving(Site(cluster, tokens, app, Path(args.dir).expanduser()), listener))
+        site = Site(cluster, tokens, app, Path(args.dir).expanduser(), args.upload_quota * 2**20)
+        url = stack.enter_context(serving(site, listener))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
         # A browser keeps what follows the # to itself, so the token reaches no log.

@@ -72,6 +72,12 @@ def unpack_entries(packed: bytes) -> list[Entry]:
     return [_from_values(_ENTRY_TYPES.get(kind) or _unknown(kind), values) for kind, *values in unpack(packed)]
 
 
+def entry_of(stored: list[Any]) -> Entry:
+    """One element of an unpacked chunk, for a reader who needs only a few of many."""
+    entry: Entry = _from_values(_ENTRY_TYPES.get(stored[0]) or _unknown(stored[0]), stored[1:])
+    return entry
+
+
 def pack_record(record: Record) -> bytes:
     return pack((FORMAT_VERSION, _RECORD_VALUES(record)))
 

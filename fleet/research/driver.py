@@ -54,6 +54,8 @@ class Options:
     economy_deadline: float | None = None
     job_file: Path | None = None
     tenant: str | None = None
+    spent: float = 0
+    """Of its budget, by jobs that another process submitted for the same run."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,15 @@ class Research:
     def __init__(
         self,
         spec: Spec,
-        directory: Path,
+        ledger: Path | Ledger,
         options: Options | None = None,
         indexing: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
+        """``ledger`` is a ledger's folder, or an open ledger, which is closed with the run."""
         self.options = options = options or Options()
         with contextlib.ExitStack() as stack:
-            self.ledger = ledger = stack.enter_context(Ledger(directory))
+            self.ledger = ledger = stack.enter_context(Ledger(ledger) if isinstance(ledger, Path) else ledger)
+            directory = ledger.directory
             turn = lock(
                 directory / f"research-{digest(str(spec.output.resolve()))}.lock", fcntl.LOCK_EX | fcntl.LOCK_NB
             )
@@ -106,7 +110,7 @@ class Research:
         self.replaced: list[str] = []  # paused jobs that were cancelled, since this run asks what they had left
         self.progress: Progress | None = None  # of the latest step's job, once it has been seen to stop
         self._step: Step | None = None
-        self._spent = 0.0
+        self._spent = options.spent
         escalation = self.sheet.heading.spec.escalate
         self._models = [None, escalation] if escalation else [None]  # for which a job may still be submitted
         self._may_take_over = True

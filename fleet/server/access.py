@@ -22,6 +22,7 @@ from fleet.cluster.client.job import Job
 from fleet.core.errors import NotFound
 from fleet.engine.addresses import App
 from fleet.server.errors import DOCUMENTED
+from fleet.server.research.projects import Projects
 from fleet.server.tokens import Grant, Tokens
 from fleet.stores.redis.snapshots import Node, Progress
 
@@ -34,8 +35,12 @@ class Site:
     tokens: Tokens
     app: App | None = None  # without one, callers choose among the agents of the live workers
     directory: Path = Path(".fleet")
+    upload_quota: int = 5 * 2**30  # bytes, for each tenant
     closing: asyncio.Event = field(default_factory=asyncio.Event)  # streams end when it is set
     streams: Counter[str | None] = field(default_factory=Counter)  # open ones, by tenant
+
+    def __post_init__(self) -> None:
+        self.projects = Projects(self.cluster, self.directory)
 
     async def first_of(self, *work: Coroutine[Any, Any, object]) -> None:
         """Wait until any of these ends, or the server stops. What they raise is dropped."""

@@ -17,6 +17,7 @@ from fleet.core.errors import FleetError, NotFound
 from fleet.core.results import Unstorable
 from fleet.core.text import one_line
 from fleet.stores.base import Unreachable
+from fleet.stores.history.research import OverQuota
 
 log = logging.getLogger("fleet")
 
@@ -56,6 +57,8 @@ def response_for(error: Exception) -> JSONResponse:
     if isinstance(error, Unreachable):  # its message holds addresses, which are no business of a caller's
         log.warning("%s", error)
         return error_response(503, "The cluster's storage cannot be reached. The server's log has the cause.")
+    if isinstance(error, OverQuota):
+        return error_response(413, str(error))
     if isinstance(error, NotFound):
         return error_response(404, str(error))
     if isinstance(error, ValueError | FleetError):

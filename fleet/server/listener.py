@@ -14,6 +14,7 @@ from fleet.core.errors import FleetError
 from fleet.event_loop import shared_loop
 from fleet.server.access import Site
 from fleet.server.app import make_app
+from fleet.server.research.runner import sweeping
 
 _GRACE_SECONDS = 10  # for requests that are under way at a shutdown
 _IDLE_SECONDS = 75  # longer than proxies keep an idle connection, or they would send on one that is being closed
@@ -49,8 +50,10 @@ def serving(site: Site, listener: socket.socket) -> Iterator[str]:
     served = asyncio.run_coroutine_threadsafe(server.serve([listener]), loop)
     try:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        with sweeping(site):
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
         loop.call_soon_threadsafe(site.closing.set)
         server.should_exit = True
         served.result()
+        site.projects.close()

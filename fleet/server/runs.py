@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -13,15 +14,15 @@ from fleet.cluster.client.jaeger_urls import trace_url
 from fleet.core.endings import shortfall
 from fleet.core.errors import NotFound
 from fleet.core.history import RunStatus
-from fleet.core.media import describe
 from fleet.core.messages import Json
 from fleet.core.results import as_text
+from fleet.core.state import State
 from fleet.core.text import one_line
 from fleet.server import schemas
 from fleet.server.access import Caller, Calling, api_router
 from fleet.server.jobs import Why
 from fleet.server.schemas import Limit, Offset
-from fleet.server.transcript import Step, media_of, steps_of
+from fleet.server.transcript import Part, Step, Transcript
 from fleet.stores.redis.snapshots import Node
 
 router = api_router("runs")
@@ -121,20 +122,27 @@ class RunDetail(schemas.Run):
     trace_url: str | None
 
 
+async def _transcript(caller: Caller, id: str) -> tuple[Node, Transcript]:
+    node = await caller.node(id)
+    for stored in filter(None, await caller.cluster.store.page([id])):
+        return node, await asyncio.to_thread(Transcript, stored)
+    raise NotFound(f"There is no run {id!r:.120}.")
+
+
 @router.get("/runs/{id}", response_model=RunDetail)
 async def get_run(caller: Calling, id: str) -> Json:
-    node, state = await caller.node(id), await caller.cluster.aload(id)
-    record, setup = state.record, state.setup
+    node, run = await _transcript(caller, id)
+    record, setup = run.record, run.setup
     return {
         **node_json(node),
-        **outcome_json(state),
+        **outcome_json(State.of(record, [run.stop] if run.stop else [])),
         "children": len(node.children),
         "lineage": record.lineage,
-        "prompt": describe(state.transcript[0]["content"]) if state.transcript else "",
+        "prompt": run.prompt,
         "system": setup.system if setup and caller.tenant is None else None,
         "tools": [tool["name"] for tool in setup.tools] if setup else [],
-        "turns": state.turn,
-        "usage": usage_json(state.usage),
+        "turns": run.turns,
+        "usage": usage_json(run.usage),
         "trace_id": record.trace_id,
         "trace_url": trace_url(record.trace_id),
     }
@@ -148,9 +156,20 @@ class StepPage(BaseModel):
 @router.get("/runs/{id}/steps", response_model_exclude_none=True)
 async def list_steps(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> StepPage:
     """A run's transcript. Steps are only ever added, so `offset` also gives what is new."""
-    state = await caller.cluster.aload((await caller.node(id)).id)
-    steps, total = steps_of(state, offset, limit)
-    return StepPage(steps=steps, total=total)
+    _, run = await _transcript(caller, id)
+    return StepPage(steps=run.steps(offset, limit), total=len(run))
+
+
+class PartPage(BaseModel):
+    parts: list[Part]
+    total: int
+
+
+@router.get("/runs/{id}/steps/{step}/parts", response_model_exclude_none=True)
+async def list_parts(caller: Calling, id: str, step: Index, offset: Offset = 0, limit: Limit = 100) -> PartPage:
+    """For a step that has `more_parts`, such as a reply that makes thousands of calls."""
+    parts, total = (await _transcript(caller, id))[1].parts(step, offset, limit)
+    return PartPage(parts=parts, total=total)
 
 
 @router.get(
@@ -158,8 +177,7 @@ async def list_steps(caller: Calling, id: str, offset: Offset = 0, limit: Limit 
 )
 async def get_medium(caller: Calling, id: str, step: Index, number: Index) -> Response:
     """A picture or a document of a step."""
-    state = await caller.cluster.aload((await caller.node(id)).id)
-    for block in media_of(state, step)[number : number + 1]:
+    for block in (await _transcript(caller, id))[1].media(step)[number : number + 1]:
         kind = block["source"]["media_type"]
         return Response(block["source"]["data"], media_type=kind if kind in _SHOWN_AS_THEY_ARE else None)
     raise NotFound(f"Step {step} of run {id} has no medium {number}.")

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import bisect
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel, Field
 
 from fleet.cluster.client.as_json import timestamp
+from fleet.core import codec
 from fleet.core.history import (
     ASKED,
     DECIDED,
@@ -23,11 +28,13 @@ from fleet.core.history import (
     ToolResult,
     ToolStart,
 )
-from fleet.core.media import Content, is_medium
-from fleet.core.messages import Json
-from fleet.core.state import State
+from fleet.core.media import Content, describe, is_medium
+from fleet.core.messages import Json, Setup
 from fleet.core.usage import Tally, Usage
+from fleet.stores.redis.reader import StoredRun
+from fleet.stores.redis.snapshots import decoding
 
+MOST_PARTS = 100
 _MOST_CHILDREN = 100  # of one step; the run's children have a route of their own
 
 
@@ -53,6 +60,7 @@ class Step(BaseModel):
     seconds: float | None = None
     cost: float | None = Field(default=None, description="Of this step alone; left out if the model has no price")
     parts: list[Part] = []
+    more_parts: int | None = Field(default=None, description=f"How many follow the first {MOST_PARTS}")
     role: str | None = None
     model: str | None = None
     input_tokens: int | None = Field(default=None, description="Cached ones too")
@@ -72,15 +80,6 @@ class Step(BaseModel):
     detail: str | None = None
 
 
-def _shown(state: State) -> list[Entry]:
-    def is_bookkeeping(entry: Entry) -> bool:
-        if isinstance(entry, Note):
-            return not entry.key.startswith((ASKED, DECIDED))
-        return isinstance(entry, ToolStart | Delegation)
-
-    return [entry for entry in state.history if not is_bookkeeping(entry)]
-
-
 def _blocks(entry: Entry) -> list[Json]:
     content: Content = getattr(entry, "blocks", None) or getattr(entry, "content", [])
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -90,40 +89,93 @@ def _is_stored_medium(block: Json) -> bool:
     return is_medium(block) and block["source"]["type"] == "bytes"
 
 
-def media_of(state: State, step: int) -> list[Json]:
-    return [block for entry in _shown(state)[step : step + 1] for block in _blocks(entry) if _is_stored_medium(block)]
+def _is_part(block: Json) -> bool:
+    if (kind := block["type"]) in ("text", "thinking"):
+        return bool(block[kind])
+    return kind.endswith(("tool_use", "_tool_result")) or _is_stored_medium(block)
 
 
-def steps_of(state: State, offset: int, limit: int) -> tuple[list[Step], int]:
-    """A page of them, and how many there are."""
-    entries = _shown(state)
-    steps = [
-        Step.model_validate(
-            {"index": index, "kind": entry.kind, "at": timestamp(entry.at / 1e6)}
-            | {"parts": _parts(_blocks(entry), f"/v1/runs/{state.id}/steps/{index}/media")}
-            | _facts(entry, state)
+class Transcript:
+    """Entries are decoded only as they are shown, since making the State of a very wide run takes seconds."""
+
+    def __init__(self, run: StoredRun) -> None:
+        with decoding("run"):
+            self.record = codec.unpack_record(run.log[0])
+            self.setup = Setup.unpack(run.setup) if run.setup else None
+            stored = [entry for chunk in run.log[1:] for entry in codec.unpack(chunk)]
+        _, spend, presumed = codec.unpack(run.standing)
+        self.usage = Usage.of(dict(spend), presumed)
+        self._shown = [
+            entry
+            for entry in stored
+            if entry[0] not in (ToolStart.kind, Delegation.kind)
+            and (entry[0] != Note.kind or entry[1].startswith((ASKED, DECIDED)))
+        ]
+        self.prompt, self.turns, self.stop = "", 0, cast(Stop | None, None)
+        self._asked: dict[str, str] = {}  # calls, by approval
+        self._replies: list[int] = []  # their steps
+        for index, each in enumerate(self._shown):
+            if each[0] != ToolResult.kind:
+                self._note(index, codec.entry_of(each))
+
+    def _note(self, index: int, entry: Entry) -> None:
+        if isinstance(entry, InputMessage):
+            self.prompt, self.stop = self.prompt or describe(entry.content), None
+        elif isinstance(entry, Reply):
+            self.turns, self.stop = self.turns + entry.kept, None
+            self._replies.append(index)
+        elif isinstance(entry, Rewind):
+            self.turns, self.stop = entry.turn, None
+        elif isinstance(entry, Stop):
+            self.stop = entry
+        elif isinstance(entry, Note) and entry.key.startswith(ASKED):
+            self._asked[entry.key.removeprefix(ASKED)] = entry.value
+
+    def __len__(self) -> int:
+        return len(self._shown)
+
+    def _blocks_at(self, step: int) -> list[Json]:
+        return [block for each in self._shown[step : step + 1] for block in _blocks(codec.entry_of(each))]
+
+    def media(self, step: int) -> list[Json]:
+        return list(filter(_is_stored_medium, self._blocks_at(step)))
+
+    def parts(self, step: int, offset: int, limit: int) -> tuple[list[Part], int]:
+        """A page of a step's, and how many it has."""
+        blocks = list(filter(_is_part, self._blocks_at(step)))
+        urls = map(
+            f"/v1/runs/{self.record.id}/steps/{step}/media/{{}}".format,
+            itertools.count(sum(map(_is_stored_medium, blocks[:offset]))),
         )
-        for index, entry in enumerate(entries[offset : offset + limit], offset)
-    ]
-    return steps, len(entries)
+        return [_part(block, urls) for block in blocks[offset : offset + limit]], len(blocks)
+
+    def steps(self, offset: int, limit: int) -> list[Step]:
+        @functools.cache
+        def tools_of(reply: int) -> dict[str, str]:
+            return {block["id"]: block["name"] for block in self._blocks_at(reply) if block["type"] == "tool_use"}
+
+        steps = []
+        for index, entry in enumerate(map(codec.entry_of, self._shown[offset : offset + limit]), offset):
+            parts, total = self.parts(index, 0, MOST_PARTS)
+            step = {"index": index, "kind": entry.kind, "at": timestamp(entry.at / 1e6), "parts": parts}
+            step |= {"more_parts": total - len(parts) or None} | _facts(entry, self._asked)
+            if isinstance(entry, ToolResult):  # after a rewind, its call may be in any earlier reply
+                earlier = map(tools_of, reversed(self._replies[: bisect.bisect(self._replies, index)]))
+                step["tool"] = next((tools[entry.call_id] for tools in earlier if entry.call_id in tools), None)
+            steps.append(Step.model_validate(step))
+        return steps
 
 
-def _parts(blocks: list[Json], media_route: str) -> list[Part]:
-    parts, media = [], 0
-    for block in blocks:
-        kind = block["type"]
-        if kind in ("text", "thinking") and block[kind]:
-            parts.append(Part(type=kind, text=block[kind]))
-        elif kind.endswith("tool_use"):
-            parts.append(Part(type="tool_call", call_id=block["id"], tool=block["name"], args=block["input"]))
-        elif kind.endswith("_tool_result"):
-            parts.append(Part(type="provider_result", call_id=block.get("tool_use_id"), text=_sources(block)))
-        elif _is_stored_medium(block):
-            source = block["source"]
-            file = {"media_type": source["media_type"], "size": len(source["data"]), "url": f"{media_route}/{media}"}
-            parts.append(Part(type=kind, text=block.get("title"), **file))
-            media += 1
-    return parts
+def _part(block: Json, media_urls: Iterator[str]) -> Part:
+    kind = block["type"]
+    if kind in ("text", "thinking"):
+        return Part(type=kind, text=block[kind])
+    if kind.endswith("tool_use"):
+        return Part(type="tool_call", call_id=block["id"], tool=block["name"], args=block["input"])
+    if kind.endswith("_tool_result"):
+        return Part(type="provider_result", call_id=block.get("tool_use_id"), text=_sources(block))
+    media_type, size = block["source"]["media_type"], len(block["source"]["data"])
+    return Part(type=kind, text=block.get("title"), media_type=media_type, size=size, url=next(media_urls))
 
 
 def _sources(block: Json) -> str:
@@ -138,14 +190,14 @@ def _money(source: str, tally: Tally) -> Json:
     return {"model": source, "cost": Usage.of({source: tally}).cost, **tokens}
 
 
-def _facts(entry: Entry, state: State) -> Json:
+def _facts(entry: Entry, asked: dict[str, str]) -> Json:
     if isinstance(entry, InputMessage):
         return {"role": "feedback" if entry.feedback else entry.role}
     if isinstance(entry, Reply):
         pace = {"seconds": (entry.at - entry.started) / 1e6, "waited": entry.waited / 1e6, "retries": entry.retries}
         return {"stop_reason": entry.stop_reason, "worker": entry.worker, **pace, **_money(entry.source, entry.tally)}
     if isinstance(entry, ToolResult):
-        call = {"call_id": entry.call_id, "tool": entry.call.name, "outcome": entry.outcome, "worker": entry.worker}
+        call = {"call_id": entry.call_id, "outcome": entry.outcome, "worker": entry.worker}
         children = {"child_ids": entry.child_ids[:_MOST_CHILDREN], "children": len(entry.child_ids)}
         return {"seconds": (entry.at - entry.started) / 1e6, **call, **(children if entry.child_ids else {})}
     if isinstance(entry, LateResult):
@@ -158,7 +210,7 @@ def _facts(entry: Entry, state: State) -> Json:
         given = Decision(*entry.value)
         decision: Json = {"outcome": "approved"} if given.allowed else {"outcome": "denied", "detail": given.reason}
         decision |= {"by": given.by or None, "args": given.args}
-        return {"kind": "approval", "call_id": state.notes.get(ASKED + entry.key.removeprefix(DECIDED)), **decision}
+        return {"kind": "approval", "call_id": asked.get(entry.key.removeprefix(DECIDED)), **decision}
     if isinstance(entry, Rewind):
         return {"outcome": entry.reason}
     if isinstance(entry, Stop):

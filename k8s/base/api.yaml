@@ -4,9 +4,7 @@ metadata:
   name: api
   labels: {fleet/client: "true"}
 spec:
-  # Any number can serve jobs. Research keeps its answers in SQLite on this pod's volume, so there is one.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: 2
   selector:
     matchLabels: {app.kubernetes.io/name: api}
   template:
@@ -19,14 +17,12 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
-        fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: api
           image: fleet-agents:0.1.0
           command: [fleet, serve]
-          args: [--http=0.0.0.0:8700, --dir=/state/.fleet]
+          args: [--http=0.0.0.0:8700, --dir=/tmp/.fleet]
           env:
             - name: FLEET_URL
               valueFrom:
@@ -56,21 +52,19 @@ spec:
             limits: {memory: 2Gi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
-            - {name: state, mountPath: /state}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: state
-          persistentVolumeClaim: {claimName: api}
         - {name: tmp, emptyDir: {}}
 ---
-apiVersion: v1
-kind: PersistentVolumeClaim
+apiVersion: policy/v1
+kind: PodDisruptionBudget
 metadata:
   name: api
 spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests: {storage: 10Gi}
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: api}
 ---
 apiVersion: v1
 kind: Service

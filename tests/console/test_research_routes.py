@@ -109,10 +109,10 @@ def test_a_form_comes_back_as_the_filled_workbook(api):
     ],
 )
 def test_a_mistake_is_named_without_the_servers_paths_and_leaves_nothing_behind(api, gates, upload, cause):
-    before = set(gates.glob(".fleet/research/*/"))
+    before = set(gates.glob(".fleet/cache/*/")), api.json("/v1/research")["total"]
     status, message = refusal(api.upload(**upload))
     assert status == 422 and cause in message and str(gates) not in message
-    assert set(gates.glob(".fleet/research/*/")) == before
+    assert (set(gates.glob(".fleet/cache/*/")), api.json("/v1/research")["total"]) == before
 
 
 def test_a_tenant_sees_and_pays_for_only_its_own_research(api, url, site, gates):

@@ -125,8 +125,9 @@ def test_with_a_new_column_the_cells_of_format_1_are_still_reused(research):
         assert run.sheet.reuse(run.prepared.search).cells == 2
 
 
-def test_research_answers_corrections_and_notes_of_format_2_are_kept(research):
-    assert [(row["answer"][:12], row["checked"]) for row in research(2)] == [
+@pytest.mark.parametrize("version", [2, 3])
+def test_research_answers_corrections_and_notes_of_later_formats_are_kept(research, version):
+    assert [(row["answer"][:12], row["checked"]) for row in research(version)] == [
         ("Staff get 25", "ops"),
         ("Nobody", ""),
         ("", ""),

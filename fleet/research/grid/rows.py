@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from fleet.research.answer_table import value_text
 from fleet.research.answers.outcome import Run, Status
 from fleet.research.cells import Cell, Result, Review
+from fleet.research.ledger.sheet import cost_and_seconds
 from fleet.research.tables.row import cell_text
 
 ATTENTION = "attention"
@@ -54,7 +55,7 @@ class GridRow(BaseModel):
             marks=marks_of(result),
             cost=result.cost,
             repeat=result.repeat,
-            seconds=seconds_of(result),
+            seconds=cost_and_seconds(result.outcomes)[1],
             run_id=result.run_id,
             trace_id=result.outcomes[-1].trace_id if result.outcomes else "",
             runs=runs,
@@ -89,10 +90,6 @@ def marks_of(result: Result) -> list[str]:
         REVIEWED: not unreviewed,
     }
     return [result.status, *(mark for mark, holds in held.items() if holds)]
-
-
-def seconds_of(result: Result) -> float:
-    return sum(outcome.span[1] - outcome.span[0] for outcome in result.outcomes)
 
 
 class Totals(BaseModel):

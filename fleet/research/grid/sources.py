@@ -16,18 +16,24 @@ def _corpus(folder: Path, excluded: tuple[str, ...], version: str) -> Corpus:
     return corpus
 
 
-def widened(heading: Heading, citation: Citation, reach: int) -> Citation | None:
-    """With about ``reach`` characters on either side. None for a web page, or a file that no longer has the quote."""
+def text_of(heading: Heading, name: str) -> str:
+    """A document's, from the corpus's folder. Empty if there is none."""
     spec = heading.spec
-    if not spec.corpus or citation.problem:
-        return None
+    if not spec.corpus:
+        return ""
     own = [path for path in (spec.input, spec.out, spec.report) if path and spec.corpus in path.parents]
     excluded = (*spec.exclude, *(str(path.relative_to(spec.corpus)) for path in own))
     try:
-        document = _corpus(spec.corpus, excluded, heading.corpus).document(citation.source)
+        document = _corpus(spec.corpus, excluded, heading.corpus).document(name)
     except (FleetError, OSError):
+        return ""
+    return document.text if document else ""
+
+
+def widened(text: str, citation: Citation, reach: int) -> Citation | None:
+    """With about ``reach`` characters on either side. None if the text does not have the quote."""
+    if not text or citation.problem:
         return None
-    text = document.text if document else ""
     # The same words may stand in several places, and what came before them tells which is meant.
     in_place = text.find(citation.before + citation.quote)
     start = in_place + len(citation.before) if in_place >= 0 else text.find(citation.quote)

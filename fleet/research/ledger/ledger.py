@@ -11,7 +11,7 @@ from fleet.core.codec import unreadable_version
 from fleet.core.errors import FleetError
 from fleet.research.answers.fields import Field
 from fleet.research.cells import Heading
-from fleet.research.ledger.schema import FORMAT_VERSION, transaction, upgrade, version_of
+from fleet.research.ledger.schema import FORMAT_VERSION, Connection, transaction, upgrade, version_of
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.ledger.submission import Submission
 from fleet.research.questions import Question
@@ -28,7 +28,7 @@ class Ledger:
         try:
             make_private(directory)
             path.touch(mode=0o600)
-            self.db = sqlite3.connect(path, timeout=120, isolation_level=None)
+            self.db = sqlite3.connect(path, timeout=120, isolation_level=None, factory=Connection)
             if version_of(self.db) < FORMAT_VERSION:
                 upgrade(self.db)
             self.db.execute("PRAGMA synchronous = NORMAL")
@@ -58,8 +58,10 @@ class Ledger:
 
     def add(self, heading: Heading, questions: Iterable[Question], digests: Mapping[str, str]) -> Sheet:
         """Copy a table in. Reading it to the end here finds its mistakes before anything is spent."""
-        source = ascii(str(heading.spec.input))
+        source = self.name_of(heading.spec.input)
         with transaction(self.db):
+            # Format 1 had the whole path.
+            self.db.execute("UPDATE sheets SET input = ? WHERE input = ?", (source, ascii(str(heading.spec.input))))
             self.db.execute("INSERT OR IGNORE INTO corpora VALUES (?, ?)", (heading.corpus, json.dumps(digests)))
             (sheet,) = self.db.execute(
                 "INSERT INTO sheets (input, identity, heading) VALUES (?, ?, ?) RETURNING id",
@@ -67,7 +69,7 @@ class Ledger:
                 (source, heading.identity, json.dumps(heading.model_dump(), default=str)),
             ).fetchone()
             records = ((sheet, position, *_stored(question)) for position, question in enumerate(questions))
-            self.db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", records)
+            self.db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, NULL)", records)
             self._forget_old_sheets(source, sheet)
         return self.sheet(sheet)
 
@@ -98,8 +100,12 @@ class Ledger:
         found = self.db.execute("SELECT identity, heading FROM sheets WHERE id = ?", (sheet_id,)).fetchone()
         if found is None:
             raise FleetError(f"There is no table {sheet_id} in {self.directory}.")
-        heading = Heading(**json.loads(found[1]) | {"identity": found[0]})
+        heading = self.localised(Heading(**json.loads(found[1]) | {"identity": found[0]}))
         return Sheet(self.db, sheet_id, heading, self.name_of(heading.spec.output))
+
+    def localised(self, heading: Heading) -> Heading:
+        """A stored heading as it holds on this machine."""
+        return heading
 
     def sheets(self) -> list[Sheet]:
         """Oldest first."""

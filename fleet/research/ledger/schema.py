@@ -1,7 +1,8 @@
-"""The ledger's tables, and the way to them from format 1.
+"""The ledger's tables, and the way to them from earlier formats.
 
 ``sheets``    one for each run of the command, with its settings
-``rows``      that run's copy of its table; ``outcomes`` there says which outcome gives each of the row's cells
+``rows``      that run's copy of its table; ``outcomes`` there says which outcome gives each of the row's cells,
+              and ``statuses``, ``cost`` and ``seconds`` repeat what those say, so that rows can be counted quickly
 ``jobs``      the jobs submitted for a sheet; ``items`` has the row and the fields that each item was asked
 ``outcomes``  what an asking gave. A cell is found again by its question's ``key``, the settings' ``identity``,
               and its field's digest in ``fields``
@@ -13,14 +14,14 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from fleet.core.errors import FleetError
 from fleet.research.questions import RowNames
 from fleet.research.tables.row import cell_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _TABLES = """
 CREATE TABLE sheets (id INTEGER PRIMARY KEY AUTOINCREMENT, input, identity, heading, reused_up_to DEFAULT 0);
 CREATE TABLE rows (
@@ -53,12 +54,20 @@ INSERT INTO outcomes SELECT id, substr(key, 1, 32), substr(key, 33), NULL, corpu
 """
 
 
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    """One inside another is part of it."""
+class Connection(sqlite3.Connection):
+    writing: Callable[[], AbstractContextManager[None]] | None = None
+    """What a transaction is, if the ledger is shared."""
+
+
+def transaction(db: sqlite3.Connection) -> AbstractContextManager[None]:
+    """Every write is in one. One inside another is part of it."""
     if db.in_transaction:
-        yield
-        return
+        return nullcontext()
+    return db.writing() if isinstance(db, Connection) and db.writing else locally(db)
+
+
+@contextmanager
+def locally(db: sqlite3.Connection) -> Iterator[None]:
     try:
         db.execute("BEGIN IMMEDIATE")
         with db:
@@ -77,16 +86,23 @@ def upgrade(db: sqlite3.Connection) -> None:
     with transaction(db):
         if (version := version_of(db)) >= FORMAT_VERSION:  # another process was first
             return
-        replaced = ("sheets", "rows", "outcomes") if version else ()
-        for table in replaced:
-            db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-        for statement in (_TABLES + (";" + _FROM_1) * bool(version)).split(";"):
-            db.execute(statement)
-        if version:
-            _move_rows(db)
-        for table in replaced:
-            db.execute(f"DROP TABLE old_{table}")
+        if version < 2:
+            _make_format_2(db, from_1=bool(version))
+        for column in ("statuses", "cost", "seconds"):  # Rows that lack them are counted from their outcomes.
+            db.execute(f"ALTER TABLE rows ADD COLUMN {column}")
         db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _make_format_2(db: sqlite3.Connection, from_1: bool) -> None:
+    replaced = ("sheets", "rows", "outcomes") if from_1 else ()
+    for table in replaced:
+        db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    for statement in (_TABLES + (";" + _FROM_1) * from_1).split(";"):
+        db.execute(statement)
+    if from_1:
+        _move_rows(db)
+    for table in replaced:
+        db.execute(f"DROP TABLE old_{table}")
 
 
 def _move_rows(db: sqlite3.Connection) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,11 @@ class Reuse:
     """In the other rows."""
 
 
+def cost_and_seconds(outcomes: Collection[Outcome]) -> tuple[float | None, float]:
+    costs = [outcome.cost for outcome in outcomes if outcome.cost is not None]
+    return sum(costs) if costs else None, sum(outcome.span[1] - outcome.span[0] for outcome in outcomes)
+
+
 class Sheet:
     def __init__(self, db: sqlite3.Connection, sheet_id: int, heading: Heading, output: str) -> None:
         """``output`` is the ledger's name for the sheet's own output file."""
@@ -57,10 +62,14 @@ class Sheet:
         return found and found[0]
 
     def size(self) -> int:
-        return int(self._value("SELECT count(*) FROM rows WHERE sheet = ?", self.id))
+        return int(self._value("SELECT coalesce(max(position) + 1, 0) FROM rows WHERE sheet = ?", self.id))
 
     def skipped(self) -> int:
         return int(self._value("SELECT count(skip) FROM rows WHERE sheet = ?", self.id))
+
+    def digests(self) -> dict[str, str]:
+        """Of the files that its run read, by name."""
+        return dict(json.loads(self._value("SELECT digests FROM corpora WHERE version = ?", self.heading.corpus)))
 
     def has_row(self, name: str) -> bool:
         return bool(self._value("SELECT 1 FROM rows WHERE sheet = ? AND name = ?", self.id, name))
@@ -98,12 +107,20 @@ class Sheet:
         sql = "INSERT INTO outcomes SELECT NULL, ?, identity, ?, ?, ? FROM sheets WHERE id = ?"
         added = self.db.execute(sql, (key, digests, self.heading.corpus, outcome.model_dump_json(), self.id)).lastrowid
         for row in self.stored(key=key):
-            self._pin(row, [added if i in fields else old for i, old in zip(row.fields, row.outcomes, strict=True)])
+            pinned = [added if i in fields else old for i, old in zip(row.fields, row.outcomes, strict=True)]
+            self._pin(row, pinned, {added: outcome})
 
-    def _pin(self, row: StoredRow, outcomes: list[int | None]) -> None:
-        if outcomes != row.outcomes:
-            sql = "UPDATE rows SET outcomes = ? WHERE sheet = ? AND position = ?"
-            self.db.execute(sql, (json.dumps(outcomes), self.id, row.position))
+    def _pin(self, row: StoredRow, pinned: list[int | None], at_hand: Mapping[int | None, Outcome]) -> None:
+        if pinned == row.outcomes:
+            return
+        outcomes = {each: at_hand.get(each) or self.outcome(each) for each in sorted(set(filter(None, pinned)))}
+        statuses = {
+            outcomes[each].value(self.heading.spec.fields[index].name).status if each else Status.NOT_ATTEMPTED
+            for index, each in zip(row.fields, pinned, strict=True)
+        }
+        values = json.dumps(pinned), "|".join(sorted(statuses)), *cost_and_seconds(outcomes.values())
+        sql = "UPDATE rows SET outcomes = ?, statuses = ?, cost = ?, seconds = ? WHERE sheet = ? AND position = ?"
+        self.db.execute(sql, (*values, self.id, row.position))
 
     def reuse(self, search: Search, earlier: bool = True) -> Reuse:
         """Give each cell its latest outcome, unless that failed or its sources have changed.
@@ -116,17 +133,19 @@ class Sheet:
                 sql = "UPDATE sheets SET reused_up_to = (SELECT coalesce(max(id), 0) FROM outcomes) WHERE id = ?"
                 self.db.execute(sql, (self.id,))
             for row in self.stored():
-                self._pin(row, kept := self._reusable(row, changes))
+                read: dict[int | None, Outcome] = {}
+                self._pin(row, kept := self._reusable(row, changes, read), read)
                 rows, cells = (rows + 1, cells) if all(kept) else (rows, cells + sum(map(bool, kept)))
         return Reuse(rows, cells)
 
-    def _reusable(self, row: StoredRow, changes: Changes) -> list[int | None]:
+    def _reusable(self, row: StoredRow, changes: Changes, read: dict[int | None, Outcome]) -> list[int | None]:
+        """The outcomes that it has to decode are left in ``read``."""
         corpus, fields = self.heading.corpus, self.heading.spec.fields
         kept: dict[int, int | None] = {}
         sql = "SELECT id, fields, corpus, data FROM outcomes WHERE identity = ? AND key = ? ORDER BY id DESC"
         for outcome_id, digests, version, data in self.db.execute(sql, (self.heading.identity, row.key)).fetchall():
             if own := [index for index in row.fields if index not in kept and f'"{self._digests[index]}"' in digests]:
-                outcome = Outcome.model_validate_json(data)
+                outcome = read[outcome_id] = Outcome.model_validate_json(data)
                 stale = changes.affect(outcome, version, row.documents)
                 if version != corpus and not stale:
                     self.db.execute("UPDATE outcomes SET corpus = ? WHERE id = ?", (corpus, outcome_id))

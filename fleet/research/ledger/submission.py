@@ -94,22 +94,28 @@ class Submission:
         ours, theirs = self.sheet.heading, later.heading
         settings = [(each.identity, each.corpus, each.spec.fields) for each in (ours, theirs)]
         if later.id != self.sheet.id and settings[0] == settings[1]:
-            sql = """UPDATE rows SET outcomes = old.outcomes FROM items JOIN rows AS old USING (sheet, position)
+            sql = """UPDATE rows SET (outcomes, statuses, cost, seconds) = (old.outcomes, old.statuses, old.cost,
+                     old.seconds) FROM items JOIN rows AS old USING (sheet, position)
                      WHERE job = ? AND done AND rows.sheet = ? AND rows.key = old.key AND rows.fields IS old.fields
                      AND coalesce(instr(rows.outcomes, 'null'), 1)"""
-            later.db.execute(sql, (self.job_id, later.id))
+            with transaction(later.db):
+                later.db.execute(sql, (self.job_id, later.id))
 
     def start(self) -> None:
         """Noted before the job is submitted, so that no crash can leave one that the next run does not know of."""
-        self.sheet.db.execute("INSERT INTO jobs VALUES (?, ?, ?, 1)", (self.job_id, self.sheet.id, self.escalation))
+        with transaction(self.sheet.db):
+            self.sheet.db.execute("INSERT INTO jobs VALUES (?, ?, ?, 1)", (self.job_id, self.sheet.id, self.escalation))
 
     def close(self) -> None:
         """Note that the job has nothing more to give."""
-        self.sheet.db.execute("UPDATE jobs SET open = 0 WHERE id = ?", (self.job_id,))
+        with transaction(self.sheet.db):
+            self.sheet.db.execute("UPDATE jobs SET open = 0 WHERE id = ?", (self.job_id,))
 
     def record(self, outcomes: Iterable[tuple[int, Outcome]]) -> None:
         """Keep the outcomes of items. Recording one twice is harmless."""
         sql = "UPDATE items SET done = 1 WHERE job = ? AND item = ? AND done IS NULL RETURNING key, fields"
+        if not (outcomes := list(outcomes)):
+            return
         with transaction(self.sheet.db):
             for item, outcome in outcomes:
                 for key, stored in self.sheet.db.execute(sql, (self.job_id, item)).fetchall():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import pathlib
+import tempfile
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -16,15 +18,19 @@ from fleet.research.answers.outcome import Citation
 from fleet.research.grid import sources
 from fleet.research.grid.index import GridIndex, Order, results_at
 from fleet.research.grid.rows import MARKS, GridRow, Totals
+from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.outputs import write_outputs
 from fleet.server.access import Caller, Calling, api_router
+from fleet.server.research import uploads
 from fleet.server.research.projects import Project
 from fleet.server.research.routes import Named
 from fleet.server.research.runner import Runner
 from fleet.server.research.settings import Name, Settings, in_callers_terms, spec_for
 from fleet.server.research.standing import latest_job, standing_of
 from fleet.server.schemas import LARGEST_PAGE, Body, Limit, Offset
+from fleet.stores.base import Unreachable
+from fleet.stores.history.research import OverQuota
 
 router = api_router("research")
 
@@ -33,7 +39,7 @@ Position = Annotated[int, Path(ge=0, le=2**31)]
 
 @contextlib.contextmanager
 def _indexed(project: Project) -> Iterator[GridIndex]:
-    with project.opened() as (_, sheet), GridIndex(project.folder / "grid.sqlite", sheet) as index:
+    with project.opened() as (_, sheet), GridIndex(project.folder, sheet) as index:
         yield index
 
 
@@ -94,8 +100,11 @@ def get_source(
     """A cell's quote, with `reach` characters of its document on either side."""
     with project.opened() as (_, sheet):
         cited = [each for cell in _row(sheet, position).cells if cell.name == field for each in cell.citations]
-    if found := citation < len(cited) and sources.widened(sheet.heading, cited[citation], reach):
-        return found
+        for quoted in cited[citation : citation + 1]:
+            name = quoted.source
+            text = uploads.text_of(project, sheet, name) if project.uploaded else sources.text_of(sheet.heading, name)
+            if found := sources.widened(text, quoted, reach):
+                return found
     raise NotFound("No document has this quote now.")
 
 
@@ -109,6 +118,7 @@ class Review(Body):
 @router.post("/research/{id}/rows/{position}/review")
 def review_cell(caller: Calling, project: Named, position: Position, body: Review) -> GridRow:
     """`withdraw` takes an approval or a correction back. `ask_again` starts a run, unless the job is paused."""
+    uploads.require_room(caller.site, project, quotas=2)  # so that a run which passed the quota can be reviewed
     with project.opened() as (_, sheet):
         _row(sheet, position)
         try:
@@ -120,18 +130,21 @@ def review_cell(caller: Calling, project: Named, position: Position, body: Revie
                 sheet.withdraw(position, body.field)
             else:
                 _ask_again(caller, project, sheet, position, body.field)
+        except (Unreachable, OverQuota):
+            raise
         except FleetError as error:
             raise ValueError(str(error)) from None
         return _row(sheet, position)
 
 
 def _ask_again(caller: Caller, project: Project, sheet: Sheet, position: int, field: str) -> None:
-    spec = spec_for(project, sheet.heading.spec, Settings())
+    spec_for(project, sheet.heading.spec, settings := Settings(sample=sheet.heading.sample))
+    uploads.require_room(caller.site, project)
     if not sheet.ask_again(position, [field]):
         raise FleetError("A reviewed cell is not asked again, nor is a row with no question. Undo the review first.")
     # A run asks all that is open, and a job that was paused or cancelled is not to go on for the sake of one cell.
     if standing_of(project, caller.cluster).status not in ("paused", "cancelled"):
-        Runner(caller.site, project, spec, sheet.heading.sample).begin(or_afterwards=True)
+        Runner(caller.site, project, settings).begin(or_afterwards=True)
 
 
 @router.get("/research/{id}/download", response_class=StreamingResponse, responses={200: {"content": {"*/*": {}}}})
@@ -143,16 +156,20 @@ def download_answers(
         Query(description="html is the report. The default is CSV, or for a form the filled workbook."),
     ] = None,
 ) -> StreamingResponse:
-    with project.opened() as (ledger, sheet):
-        spec = sheet.heading.spec
-        suffix = f".{format}" if format else spec.output.suffix.lower()
-        path = spec.output if suffix == spec.output.suffix.lower() else project.folder / f"download{suffix}"
+    with project.opened() as (ledger, sheet), contextlib.ExitStack() as stack:
+        spec, progress = sheet.heading.spec, latest_job(ledger, sheet, caller.cluster)
+        suffix, path = f".{format}" if format else spec.output.suffix.lower(), spec.output
+        if project.uploaded or suffix != path.suffix.lower():
+            # Nobody edits this file, so the record of what was written to it goes with it.
+            folder = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(dir=project.folder)))
+            ledger, path = stack.enter_context(Ledger(folder)), folder / f"download{suffix}"
+            project.fetch("table")
         out, report = (None, path) if format == "html" else (path, None)
         try:
-            write_outputs(ledger, sheet, latest_job(ledger, sheet, caller.cluster), out, report)
+            write_outputs(ledger, sheet, progress, out, report)
         except FleetError as error:
             raise FleetError(in_callers_terms(project, error)) from None
-    file = path.open("rb")  # Another download replaces the path, and leaves this file as it is.
+        file = path.open("rb")  # It stays readable when its path is removed or replaced.
 
     def pieces() -> Iterator[bytes]:
         with file:

@@ -1,44 +1,57 @@
 """Where the server finds research jobs.
 
-    DIR/research/ID/      one that was uploaded: about.json, table/, documents/, and its own ledger in ledger/
-    DIR/research.sqlite   the ledger of `fleet research`, whose tables the operator can review too
+An upload is in the history database, with a ledger to itself, so that nothing is reused between tenants:
 
-An upload has a ledger to itself, so nothing is reused between tenants, and removing its folder removes it all.
+    table/NAME, documents/NAME    as they were sent
+    texts/NAME/DIGEST             a document as it was read, to show a quote in its place
+    ledger/NUMBER                 see ledger/shared.py
+
+DIR/cache/ID/ has this server's copy of those that it has needed, and may be deleted. The operator can also review the
+tables in DIR/research.sqlite, which is the ledger of `fleet research`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
+import os
 import re
+import secrets
+import shutil
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from pydantic import BaseModel
 
-from fleet.cluster.embedded.server import lock
+from fleet.cluster.client.cluster import Cluster
+from fleet.cluster.embedded.server import make_private
 from fleet.core.errors import FleetError, NotFound
 from fleet.core.records import digest
-from fleet.research.answer_table import replacing
+from fleet.event_loop import wait_for
+from fleet.research.cells import Heading
 from fleet.research.ledger.ledger import Ledger
+from fleet.research.ledger.shared import SharedLedger
 from fleet.research.ledger.sheet import Sheet
+from fleet.research.search.corpus import Corpus
+from fleet.stores.history.database import SQLITE
+from fleet.stores.history.research import Lease, Record, ResearchStore, StoredFile
+from fleet.stores.redis.history import database_of
 
 _ID = re.compile(r"[0-9a-f]{8,32}")
-_LOCK_TRIES = 20  # since `is_driven` holds the lock for a moment
-
-
-class Upload(BaseModel):
-    tenant: str | None
-    created: float
+_CACHE_SECONDS = 86_400
 
 
 class Activity(BaseModel):
-    """What its latest run has done. Any server can read it."""
+    """What its latest run was asked and has done, from which any server can take it over."""
 
+    settings: dict[str, Any] = {}
+    jobs: list[str] = []
     preparing: bool = False
+    attempts: int = 0
+    """How many servers have stopped while they prepared it."""
     last_sheet: int | None = None
     """Later sheets are not shown, since the run that made them has not come as far as reusing earlier answers."""
     files_read: tuple[int, int] | None = None
@@ -48,64 +61,93 @@ class Activity(BaseModel):
 
 @dataclass(frozen=True)
 class Project:
+    projects: Projects
+    store: ResearchStore
     id: str
-    folder: Path
-    """For the server's own files on it."""
-    ledger: Path
-    upload: Upload | None
-    """None if `fleet research` made it."""
+    tenant: str | None = None
+    created: float | None = None
+    """When it was uploaded. None if `fleet research` made it."""
 
     @property
-    def tenant(self) -> str | None:
-        return self.upload.tenant if self.upload else None
+    def uploaded(self) -> bool:
+        return self.created is not None
 
     @property
-    def table(self) -> Path | None:
-        return next((self.folder / "table").glob("*"), None)
+    def folder(self) -> Path:
+        """For this server's own files on it."""
+        make_private(self.projects.directory)
+        (folder := self.projects.cache / self.id).mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+        return folder
 
-    @property
-    def documents(self) -> Path:
-        return self.folder / "documents"
+    def names(self, kind: str) -> list[str]:
+        return [file.name for file in self.store.files(self.id, kind)]
 
-    def document_names(self) -> list[str]:
-        return sorted(str(path.relative_to(self.documents)) for path in self.documents.rglob("*") if path.is_file())
+    def fetch(self, kind: str) -> list[Path]:
+        """Bring this server's copy of its table or its documents up to date."""
+        folder, files = self.folder / kind, self.store.files(self.id, kind)
+        for file, pieces in self.store.pieces([file for file in files if not _is_copy(folder / file.name, file)]):
+            (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
+            with (draft := folder.with_name(f"{secrets.token_hex(8)}.tmp")).open("wb") as copy:
+                copy.writelines(pieces)
+            os.utime(draft, ns=(file.at * 10**6,) * 2)  # which is also the date of a document that states none
+            draft.replace(folder / file.name)
+        return [folder / file.name for file in files]
+
+    def record(self) -> Record:
+        return self.store.record(self.id) or Record(self.id, "", None)
 
     def activity(self) -> Activity:
-        try:
-            return Activity.model_validate_json((self.folder / "activity.json").read_bytes())
-        except FileNotFoundError:
-            return Activity()
+        return Activity.model_validate_json(self.record().activity)
 
-    def note(self, activity: Activity) -> None:
-        with replacing(self.folder / "activity.json") as draft:
-            draft.write_text(activity.model_dump_json())
-
-    def take_turn(self) -> IO[bytes] | None:
-        """The lock that a server holds while it drives a run. None if one does."""
-        for _ in range(_LOCK_TRIES):
-            if held := lock(self.folder / "run.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
-                return held
-            time.sleep(0.005)
-        return None
+    def turn(self) -> contextlib.AbstractContextManager[Lease | None]:
+        """The lease that a server holds while it drives a run."""
+        return self.store.lease(f"run:{self.id}")
 
     def is_driven(self) -> bool:
-        with lock(self.folder / "run.lock", fcntl.LOCK_SH | fcntl.LOCK_NB) or contextlib.nullcontext() as mine:
-            return mine is None
+        return self.store.is_leased(f"run:{self.id}")
 
-    def sheet_in(self, ledger: Ledger) -> Sheet | None:
-        """The latest that is fit to be seen."""
-        own = [sheet for sheet in ledger.sheets() if self.upload or _id_of(sheet) == self.id]
-        last = self.activity().last_sheet
-        if last is not None and (self.upload or self.is_driven()):  # or else the command has made a later one
+    def ledger(self, leases: Sequence[Lease] = ()) -> Ledger:
+        if not self.uploaded:
+            return Ledger(self.projects.directory)
+        return SharedLedger(self.folder / "ledger", self.store, self.id, self._localised, leases)
+
+    def _localised(self, heading: Heading) -> Heading:
+        """The server that made it may have had another folder, and another name for the same Redis."""
+        for name in ("input", "corpus", "out"):
+            if path := getattr(heading.spec, name):
+                setattr(heading.spec, name, self.projects.cache.joinpath(*path.parts[path.parts.index(self.id) :]))
+        heading.cluster = digest(self.projects.url)
+        return heading
+
+    def sheet_in(self, ledger: Ledger, record: Record) -> Sheet | None:
+        """The latest that is fit to be seen. ``record`` was read before the ledger was opened."""
+        own = [sheet for sheet in ledger.sheets() if self.uploaded or _id_of(sheet) == self.id]
+        last = Activity.model_validate_json(record.activity).last_sheet
+        if last is not None and (self.uploaded or record.unfinished):  # or else the command has made a later one
             own = [sheet for sheet in own if sheet.id <= last]
         return own[-1] if own else None
 
     @contextlib.contextmanager
+    def as_it_stands(self) -> Iterator[tuple[Ledger, Sheet | None]]:
+        record = self.record()
+        with self.ledger() as ledger:
+            yield ledger, self.sheet_in(ledger, record)
+
+    @contextlib.contextmanager
     def opened(self) -> Iterator[tuple[Ledger, Sheet]]:
-        with Ledger(self.ledger) as ledger:
-            if (sheet := self.sheet_in(ledger)) is None:
+        with self.as_it_stands() as (ledger, sheet):
+            if sheet is None:
                 raise FleetError("It has no rows yet. Run it first.")
             yield ledger, sheet
+
+    def remove(self) -> None:
+        self.store.remove(self.id)
+        _evict(self.projects.cache / self.id)
+
+
+def _is_copy(path: Path, file: StoredFile) -> bool:
+    return path.is_file() and (path.stat().st_size, path.stat().st_mtime_ns) == (file.size, file.at * 10**6)
 
 
 def _id_of(sheet: Sheet) -> str:
@@ -113,38 +155,68 @@ def _id_of(sheet: Sheet) -> str:
     return digest(ascii(str(sheet.heading.spec.output)))
 
 
+def _evict(folder: Path) -> None:
+    Corpus(folder / "documents").index.delete()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 class Projects:
-    """Those that one caller may see: a tenant's own, or for the operator all."""
+    """All that one server can reach. A ``tenant`` sees its own uploads; None is the operator, who sees all."""
 
-    def __init__(self, directory: Path, tenant: str | None) -> None:
-        self._directory, self._tenant = directory.resolve(), tenant
+    def __init__(self, cluster: Cluster, directory: Path) -> None:
+        self.cluster, self.directory = cluster, directory.resolve()
+        self.cache, self.url = self.directory / "cache", None if cluster.embedded else cluster.url
+        self.own_database = self.directory / "uploads.sqlite"
+        """For a cluster that has no history database. Its workers read documents from this folder anyway."""
+        self._stores: dict[str, ResearchStore] = {}
+        self._opening = threading.Lock()
 
-    def folder_of(self, id: str) -> Path:
-        return self._directory / "research" / id
+    def history_url(self) -> str | None:
+        database = wait_for(database_of(self.cluster.store.link))
+        return database.url if database else None
 
-    def _uploaded(self, id: str) -> Project | None:
-        folder = self.folder_of(id)
-        try:
-            upload = Upload.model_validate_json((folder / "about.json").read_bytes())
-        except FileNotFoundError:
-            return None
-        return Project(id, folder, folder / "ledger", upload) if self._tenant in (None, upload.tenant) else None
+    def store(self) -> ResearchStore:
+        if not (url := self.history_url()):
+            make_private(self.directory)
+            url = f"{SQLITE}{self.own_database}"
+        with self._opening:
+            return self._stores.get(url) or self._stores.setdefault(url, ResearchStore(url))
 
-    def _from_commands(self) -> list[Project]:
-        if self._tenant is not None or not Ledger.exists(self._directory):
+    def close(self) -> None:
+        for store in self._stores.values():
+            store.database.close()
+
+    def of(self, store: ResearchStore, record: Record) -> Project:
+        return Project(self, store, record.id, record.tenant or None, record.created and record.created / 1000)
+
+    def _from_commands(self, store: ResearchStore, tenant: str | None) -> list[Project]:
+        if tenant is not None or not Ledger.exists(self.directory):
             return []
-        with Ledger(self._directory) as ledger:
-            ids = dict.fromkeys(map(_id_of, reversed(ledger.sheets())))
-        for id in ids:
-            self.folder_of(id).mkdir(parents=True, exist_ok=True)
-        return [Project(id, self.folder_of(id), self._directory, None) for id in ids]
+        with Ledger(self.directory) as ledger:
+            return [Project(self, store, id) for id in dict.fromkeys(map(_id_of, reversed(ledger.sheets())))]
 
-    def all(self) -> list[Project]:
+    def all(self, tenant: str | None) -> list[Project]:
         """Uploads first, and then the newest first."""
-        found = filter(None, (self._uploaded(folder.name) for folder in self._directory.glob("research/*/")))
-        return sorted(found, key=lambda each: -each.upload.created if each.upload else 0) + self._from_commands()
+        store = self.store()
+        return [self.of(store, record) for record in store.uploads(tenant)] + self._from_commands(store, tenant)
 
-    def get(self, id: str) -> Project:
-        if _ID.fullmatch(id) and (found := self._uploaded(id) or {p.id: p for p in self._from_commands()}.get(id)):
-            return found
+    def get(self, id: str, tenant: str | None) -> Project:
+        if _ID.fullmatch(id):
+            store = self.store()
+            if (record := store.record(id)) and record.created and tenant in (None, record.tenant):
+                return self.of(store, record)
+            for project in self._from_commands(store, tenant):
+                if project.id == id:
+                    return project
         raise NotFound(f"There is no research job {id!r:.120}.")
+
+    def tidy(self) -> None:
+        """Drop the copies of jobs that another server has removed, or that nobody has looked at for a day."""
+        folders = list(self.cache.glob("*/"))  # first, or that of a job which is being uploaded would seem left over
+        known = {project.id: project for project in self.all(None)}
+        for folder in (folder for folder in folders if _ID.fullmatch(folder.name)):
+            project = known.get(folder.name)
+            with contextlib.suppress(FileNotFoundError):
+                if not project or (time.time() - folder.stat().st_mtime > _CACHE_SECONDS and not project.is_driven()):
+                    _evict(folder)
+        self.store().tidy()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from typing import Annotated
 
@@ -16,14 +17,13 @@ from fleet.core.limits import DEFAULT_BUDGET
 from fleet.research.agents import DEFAULT_MODEL
 from fleet.research.edits import take_edits
 from fleet.research.forecast import pilot_of
-from fleet.research.ledger.ledger import Ledger
-from fleet.server.access import Caller, Calling, api_router
+from fleet.server.access import Calling, api_router
 from fleet.server.research import uploads
-from fleet.server.research.projects import Project, Projects
+from fleet.server.research.projects import Project
 from fleet.server.research.runner import Runner
 from fleet.server.research.settings import Settings, spec_for
 from fleet.server.research.standing import Standing, standing_of
-from fleet.server.schemas import Limit, Offset
+from fleet.server.schemas import Body, Limit, Offset
 
 router = api_router("research")
 
@@ -38,12 +38,8 @@ def _form(**parts: object) -> dict[str, object]:
     return {"requestBody": {"content": {"multipart/form-data": {"schema": {"type": "object", "properties": parts}}}}}
 
 
-def _projects(caller: Caller) -> Projects:
-    return Projects(caller.site.directory, caller.tenant)
-
-
 def _project(caller: Calling, id: str) -> Project:
-    return _projects(caller).get(id)
+    return caller.site.projects.get(id, caller.tenant)
 
 
 Named = Annotated[Project, Depends(_project)]
@@ -75,13 +71,13 @@ async def upload_research(caller: Calling, request: Request, tenant: str | None 
         except pydantic.ValidationError as error:
             raise RequestValidationError([e | {"loc": ("", "settings", *e["loc"])} for e in error.errors()]) from None
         what = caller.as_tenant(tenant), tables[0] if tables else None, _files(form, "documents")
-        project = await asyncio.to_thread(uploads.create, _projects(caller), *what)
+        project = await asyncio.to_thread(uploads.create, caller.site, *what)
     if settings is None:
         return await asyncio.to_thread(standing_of, project, caller.cluster)
     try:
         return await asyncio.to_thread(run_research, caller, project, settings)
     except ValueError:
-        await asyncio.to_thread(uploads.remove, project)
+        await asyncio.to_thread(project.remove)
         raise
 
 
@@ -98,9 +94,9 @@ class Files(BaseModel):
 @router.get("/research/{id}/files")
 def list_files(project: Named) -> Files:
     """What was uploaded."""
-    table = project.table
+    table = next(iter(project.fetch("table")), None)
     columns, rows, is_form = uploads.glance(table) if table else ([], [], False)
-    names = project.document_names()
+    names = project.names("documents")
     return Files(
         table=table.name if table else None,
         columns=columns,
@@ -111,17 +107,17 @@ def list_files(project: Named) -> Files:
 
 
 @router.post("/research/{id}/files", openapi_extra=_form(**_DOCUMENTS))
-async def add_documents(project: Named, request: Request) -> Files:
+async def add_documents(caller: Calling, project: Named, request: Request) -> Files:
     """Add documents, or replace those of the same names. The next run reads them."""
     _require_upload(project, "Put documents into its own folder")
     async with request.form(max_files=uploads.MOST_FILES) as form:
         _check_parts(form, "documents")
-        await asyncio.to_thread(uploads.add_documents, project, _files(form, "documents"))
+        await asyncio.to_thread(uploads.add_documents, caller.site, project, _files(form, "documents"))
     return await asyncio.to_thread(list_files, project)
 
 
 def _require_upload(project: Project, remedy: str) -> None:
-    if not project.upload:
+    if not project.uploaded:
         raise HTTPException(409, f"`fleet research` made this job. {remedy}.")
 
 
@@ -129,15 +125,14 @@ def _require_upload(project: Project, remedy: str) -> None:
 def run_research(caller: Calling, project: Named, settings: Settings | None = None) -> Standing:
     """Ask the cells that have no answer yet, or go on with a paused job. Nothing is paid for twice."""
     settings = settings or Settings()
-    with Ledger(project.ledger) as ledger:
-        sheet = project.sheet_in(ledger)
-    spec = spec_for(project, sheet.heading.spec if sheet else None, settings)
-    runner = Runner(caller.site, project, spec, settings.sample)
+    with project.as_it_stands() as (_, sheet):
+        spec_for(project, sheet.heading.spec if sheet else None, settings)  # so that a mistake changes nothing
+    uploads.require_room(caller.site, project)
+    runner = Runner(caller.site, project, settings)
     if not runner.begin():
         raise HTTPException(409, "It is running already. Wait for it, or pause its job.")
     if runner.submitted.wait(_ANSWER_SECONDS) and runner.error:
-        runner.join()
-        project.note(project.activity().model_copy(update={"error": None}))  # the caller hears of it, and that is all
+        runner.forget_error()
         raise ValueError(runner.error)
     return standing_of(project, caller.cluster)
 
@@ -149,7 +144,7 @@ class ResearchPage(BaseModel):
 
 @router.get("/research")
 def list_research(caller: Calling, offset: Offset = 0, limit: Limit = 100) -> ResearchPage:
-    found = _projects(caller).all()
+    found = caller.site.projects.all(caller.tenant)
     page = [standing_of(project, caller.cluster) for project in found[offset : offset + limit]]
     return ResearchPage(research=page, total=len(found))
 
@@ -166,7 +161,7 @@ async def get_research(
         if time.monotonic() >= deadline or caller.site.closing.is_set():
             return standing
         await asyncio.sleep(_POLL_SECONDS)
-    if not project.upload:
+    if not project.uploaded:
         await asyncio.to_thread(_take_edits, project)
     return standing
 
@@ -205,5 +200,25 @@ def delete_research(caller: Calling, project: Named) -> Standing:
     standing = standing_of(project, caller.cluster)
     if standing.status in (*_AT_WORK, "paused"):
         raise HTTPException(409, f"It is {standing.status}. Cancel its job first.")
-    uploads.remove(project)
+    project.remove()
     return standing
+
+
+class ResearchPruning(Body):
+    older_than: float = Field(ge=0, description="Seconds since it was uploaded or last changed")
+    tenant: str | None = None
+
+
+class ResearchPruned(BaseModel):
+    research: list[str]
+
+
+@router.post("/research/prune")
+def prune_research(caller: Calling, body: ResearchPruning) -> ResearchPruned:
+    """Remove uploads as `DELETE` does. Those that are at work or paused stay."""
+    removed = []
+    for project in caller.site.projects.all(caller.as_tenant(body.tenant)):
+        if project.uploaded and project.store.changed(project.id) <= (time.time() - body.older_than) * 1000:
+            with contextlib.suppress(HTTPException):
+                removed.append(delete_research(caller, project).id)
+    return ResearchPruned(research=removed)

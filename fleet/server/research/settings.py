@@ -61,16 +61,13 @@ def spec_for(project: Project, earlier: Spec | None, settings: Settings) -> Spec
     try:
         if "fields" in settings.model_fields_set:
             changes["fields"] = [AnswerField.declare(c.name, c.type, c.description, c.choices) for c in settings.fields]
-        if project.upload:
-            has_documents = any(project.documents.iterdir())
-            changes |= {
-                "input": project.table or project.documents,
-                "corpus": project.documents if has_documents else None,
-            }
+        if project.uploaded:
+            folder, table = project.folder, next(iter(project.fetch("table")), None)
+            (documents := folder / "documents").mkdir(exist_ok=True)
+            has_documents = bool(project.store.files(project.id, "documents", limit=1))
+            changes |= {"input": table or documents, "corpus": documents if has_documents else None}
             fill = changes.get("fill", before.get("fill"))
-            changes["out"] = (
-                project.folder / f"answers{project.table.suffix.lower() if fill and project.table else '.csv'}"
-            )
+            changes["out"] = folder / f"answers{table.suffix.lower() if fill and table else '.csv'}"
             if not (has_documents or changes.get("web", before.get("web"))):
                 raise FleetError("There is nowhere to look for answers. Add documents, or allow the web.")
             if changes.get("document", before.get("document")) and not has_documents:
@@ -86,5 +83,6 @@ def spec_for(project: Project, earlier: Spec | None, settings: Settings) -> Spec
 
 def in_callers_terms(project: Project, error: Exception) -> str:
     """Without the server's paths, and with settings for the command's flags."""
-    message = str(error).replace(f"{project.folder}/table/", "").replace(f"{project.folder}/", "")
+    folder = project.projects.cache / project.id
+    message = str(error).replace(f"{folder}/table/", "").replace(f"{folder}/", "")
     return re.sub(r"(?<![\w-])--([a-z]+)", r"“\1”", message)

@@ -28,6 +28,7 @@ class Standing(BaseModel):
     status: Status = Field(description="failed means that the run could not go on; rows have statuses of their own")
     message: str | None = Field(description="Why it has failed, is paused or is held up")
     uploaded: bool = Field(description="false if `fleet research` made it")
+    size: int = Field(description="What it takes of its tenant's quota, in bytes")
     tenant: str | None
     created: str | None
     files_read: tuple[int, int] | None = Field(description="While it prepares: so many documents, of so many")
@@ -42,13 +43,14 @@ class Standing(BaseModel):
 
 
 def standing_of(project: Project, cluster: Cluster) -> Standing:
-    driven, activity, job, about = project.is_driven(), project.activity(), None, {}
-    name = project.table.name if project.table else "Documents"
-    with Ledger(project.ledger) as ledger:
-        if sheet := project.sheet_in(ledger):
+    record, job, about = project.record(), None, {}
+    driven, activity = bool(record.unfinished), Activity.model_validate_json(record.activity)
+    name = next(iter(project.names("table")), "Documents")
+    with project.ledger() as ledger:
+        if sheet := project.sheet_in(ledger, record):
             job, about = latest_job(ledger, sheet, cluster, collect=not driven), _about(sheet)
-            name = name if project.upload else sheet.heading.spec.input.name
-    if sheet and not project.upload and sheet.id > (activity.last_sheet or sheet.id):
+            name = name if project.uploaded else sheet.heading.spec.input.name
+    if sheet and not project.uploaded and sheet.id > (activity.last_sheet or sheet.id):
         activity = Activity()  # the command has run since
     status: Status = "done" if sheet else "draft"
     message = activity.error or (job.message if job else None)
@@ -60,12 +62,10 @@ def standing_of(project: Project, cluster: Cluster) -> Standing:
         status = "paused" if job.status is JobStatus.PAUSED else "cancelled"
     elif job and not job.ended:
         status = "running"
-    elif activity.preparing:
-        status, message = "failed", "The server stopped while it was reading the files. Run it again."
     return Standing.model_validate(
         {"id": project.id, "name": name, "status": status, "message": message, "tenant": project.tenant}
-        | {"uploaded": bool(project.upload), "job": job and job_json(job), "notes": activity.notes}
-        | {"created": timestamp(project.upload.created if project.upload else job.created if job else None)}
+        | {"uploaded": project.uploaded, "size": record.size, "job": job and job_json(job), "notes": activity.notes}
+        | {"created": timestamp(project.created or (job.created if job else None))}
         | {"files_read": activity.files_read if status == "preparing" else None, **about}
     )
 

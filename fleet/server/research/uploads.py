@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import secrets
-import shutil
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
 
-from fleet.cluster.embedded.server import make_private
 from fleet.core.errors import FleetError
-from fleet.research.answer_table import replacing
+from fleet.research.ledger.sheet import Sheet
 from fleet.research.questions import looks_like_a_form
 from fleet.research.search.corpus import Corpus
 from fleet.research.spec import Spec
 from fleet.research.tables.row import cell_text
 from fleet.research.tables.table import open_table
-from fleet.server.research.projects import Project, Projects, Upload
+from fleet.server.access import Site
+from fleet.server.research.projects import Project
+from fleet.stores.history.research import PIECE_BYTES, Record, over_quota
 
 MOST_FILES = 1000  # in one request
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json")
@@ -36,53 +38,61 @@ def _parts_of(file: UploadFile) -> list[str]:
     return parts
 
 
-def _save(file: UploadFile, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir():
-            raise IsADirectoryError
-    except (FileExistsError, NotADirectoryError, IsADirectoryError):
-        raise ValueError(f"{file.filename!r:.120} needs a name that both a file and a folder would have.") from None
-    with replacing(path) as draft, draft.open("wb") as copy:
-        shutil.copyfileobj(file.file, copy)
+def _documents(files: Sequence[UploadFile], earlier: Sequence[str] = ()) -> dict[str, UploadFile]:
+    named: dict[str, UploadFile] = {}
+    for file in files:
+        if named.setdefault(name := "/".join(_parts_of(file)), file) is not file:
+            raise ValueError(f"Two documents are named {name!r}. Rename one, or give each its folder's name too.")
+    names = {*named, *earlier}
+    for name in names & {str(folder) for each in names for folder in PurePosixPath(each).parents}:
+        raise ValueError(f"{name!r:.120} is a name that both a file and a folder would have.")
+    return {f"documents/{name}": file for name, file in named.items()}
 
 
-def create(
-    projects: Projects, tenant: str | None, table: UploadFile | None, documents: Sequence[UploadFile]
-) -> Project:
+def _pieces(files: Mapping[str, UploadFile]) -> Iterator[tuple[str, Iterator[bytes]]]:
+    return ((name, iter(functools.partial(file.file.read, PIECE_BYTES), b"")) for name, file in files.items())
+
+
+def create(site: Site, tenant: str | None, table: UploadFile | None, documents: Sequence[UploadFile]) -> Project:
     if table is None and not documents:
         raise ValueError("Send a `table`, some `documents`, or both, as multipart/form-data.")
     if table and not (table.filename or "").lower().endswith(_TABLES):
         raise ValueError(f"The table's name must end in one of: {', '.join(_TABLES)}.")
-    folder = projects.folder_of(secrets.token_hex(8))
-    project = Project(folder.name, folder, folder / "ledger", upload := Upload(tenant=tenant, created=time.time()))
-    make_private(folder.parent)
-    try:
-        project.documents.mkdir(parents=True)
-        if table:
-            _save(table, folder / "table" / _parts_of(table)[-1])
-        add_documents(project, documents)
-        with replacing(folder / "about.json") as draft:  # last, since it makes the folder a project
-            draft.write_text(upload.model_dump_json())
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    return project
+    if not (site.projects.history_url() or site.cluster.workers()):
+        raise HTTPException(503, "No worker has named the history database yet, where uploads are kept. Start one.")
+    files = _documents(documents) | ({f"table/{_parts_of(table)[-1]}": table} if table else {})
+    store, record = site.projects.store(), Record(secrets.token_hex(8), tenant or "", int(time.time() * 1000))
+    store.save(record.id, _pieces(files), new=record, quota=site.upload_quota)
+    return site.projects.of(store, record)
 
 
-def add_documents(project: Project, documents: Sequence[UploadFile]) -> None:
-    paths = [project.documents.joinpath(*_parts_of(file)) for file in documents]
-    if len(set(paths)) < len(paths):
-        twice = next(path for path in paths if paths.count(path) > 1)
-        raise ValueError(f"Two documents are named {twice.name!r}. Rename one, or give each its folder's name too.")
-    for file, path in zip(documents, paths, strict=True):
-        _save(file, path)
+def add_documents(site: Site, project: Project, documents: Sequence[UploadFile]) -> None:
+    files = _documents(documents, project.names("documents"))
+    project.store.save(project.id, _pieces(files), quota=site.upload_quota)
 
 
-def remove(project: Project) -> None:
-    (project.folder / "about.json").unlink()
-    Corpus(project.documents).index.delete()
-    shutil.rmtree(project.folder, ignore_errors=True)
+def require_room(site: Site, project: Project, quotas: int = 1) -> None:
+    """A run that has begun keeps all its answers, since they have been paid for, and so may pass the quota."""
+    if project.uploaded and project.store.used(project.tenant or "") > quotas * site.upload_quota:
+        raise over_quota(site.upload_quota)
+
+
+def keep_texts(project: Project, corpus: Corpus) -> None:
+    """So that another server can show a quote in its document without reading that again, which may take OCR."""
+    had, digests = set(project.names("texts")), corpus.contents.digests
+    texts = (
+        (f"texts/{name}/{digest}", [document.text.encode(errors="replace")])
+        for name, digest in digests.items()
+        if f"{name}/{digest}" not in had and (document := corpus.document(name))
+    )
+    project.store.save(project.id, texts)
+
+
+def text_of(project: Project, sheet: Sheet, name: str) -> str:
+    """A document's, as the sheet's run read it. Empty if there is none."""
+    wanted = f"{name}/{sheet.digests().get(name)}"
+    files = [file for file in project.store.files(project.id, "texts", wanted, limit=1) if file.name == wanted]
+    return "".join(b"".join(pieces).decode() for _, pieces in project.store.pieces(files))
 
 
 def glance(table: Path, rows: int = 3) -> tuple[list[str], list[list[str]], bool]:

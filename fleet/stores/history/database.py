@@ -154,7 +154,8 @@ class Sql:
     def reclaim(self) -> None:
         """Give back the space of deleted rows. SQLite's log, which still has their old pages, is emptied too."""
         if not self.is_sqlite:
-            self.run("VACUUM fleet_runs, fleet_jobs, fleet_inputs, fleet_blobs, fleet_tallies, fleet_labels")
+            tables = ("runs", "jobs", "inputs", "blobs", "tallies", "labels", "research_pieces")
+            self.run(f"VACUUM {', '.join(f'fleet_{table}' for table in tables)}")
             return
         while self.rows("PRAGMA freelist_count")[0][0] and self.rows("PRAGMA auto_vacuum")[0][0]:
             self._connection.executescript("PRAGMA incremental_vacuum(10000)")  # in pieces, so that moves go on

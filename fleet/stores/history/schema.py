@@ -36,4 +36,16 @@ MIGRATIONS = [
         "CREATE TABLE fleet_blob_owners (job {id}, key {id}, at BIGINT, PRIMARY KEY (job, key))",
         "CREATE INDEX fleet_blob_owners_by_key ON fleet_blob_owners (key)",
     ],
+    [
+        # What servers share of research jobs. See research.py.
+        "CREATE TABLE fleet_research (id {id} PRIMARY KEY, tenant TEXT, created BIGINT, size BIGINT,"
+        " activity TEXT, unfinished INTEGER, again INTEGER)",
+        "CREATE INDEX fleet_research_by_tenant ON fleet_research (tenant, created)",
+        "CREATE INDEX fleet_research_unfinished ON fleet_research (id) WHERE unfinished = 1",
+        "CREATE TABLE fleet_research_files (research {id}, name {id}, key {id} UNIQUE, size BIGINT, at BIGINT,"
+        " PRIMARY KEY (research, name))",
+        "CREATE TABLE fleet_research_pieces (key {id}, number INTEGER, at BIGINT, data {bytes},"
+        " PRIMARY KEY (key, number))",
+        "CREATE TABLE fleet_leases (name {id} PRIMARY KEY, holder TEXT, expires BIGINT)",
+    ],
 ]

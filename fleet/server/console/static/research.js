@@ -167,7 +167,6 @@ export function researchView(view, signal, id) {
     if (standing.status === "draft") return location.replace(addressOf(pathTo("research", id, "setup")));
     draw();
     if (!standing.rows) return 700;
-    // The rows come first, since counting a large table for the first time takes seconds.
     await showGrid();
     totals = await get(route`research/${id}/totals`, {}, signal);
     shown.sheet.setTotals(totals);

@@ -2,12 +2,11 @@
 
 import { badge, el, fill, icon } from "../page/dom.js";
 import { capitalised, count, counted, dollars, duration, moment } from "../page/format.js";
-import { download, request } from "./api.js";
+import { download, get, request, route } from "./api.js";
 import { jsonText } from "./approvals.js";
 import { action, link } from "./widgets.js";
 
 const LONG_TEXT = 1200; // characters
-const PARTS_AT_ONCE = 50;
 const MOST_LINKS = 12;
 const TITLES = {
   late_result: "Late result",
@@ -56,14 +55,15 @@ function callView({ tool, args }) {
   return el("div.call", el("b", el("code", tool)), named.length > 0 && el("dl.pairs", named.map(pair)));
 }
 
-/** One reply may make thousands of calls. */
-function partsView(parts, view) {
-  const rest = parts.slice(PARTS_AT_ONCE);
-  const more = el(
-    "div",
-    action(`Show more of the other ${count(rest.length)}`, () => more.replaceWith(...partsView(rest, view))),
-  );
-  return [...parts.slice(0, PARTS_AT_ONCE).map(view), rest.length > 0 && more].filter(Boolean);
+/** One reply may make thousands of calls, of which the server sends the first. */
+function partsView(parts, step, run, signal, first = 0) {
+  const [offset, total] = [first + parts.length, (step.parts?.length ?? 0) + (step.more_parts ?? 0)];
+  const showMore = async () => {
+    const page = await get(route`runs/${run.id}/steps/${step.index}/parts`, { offset }, signal);
+    more.replaceWith(...partsView(page.parts, step, run, signal, offset));
+  };
+  const more = offset < total && el("div", action(`Show more of the other ${count(total - offset)}`, showMore));
+  return [...parts.map((part) => partView(part, step, signal)), more].filter(Boolean);
 }
 
 function partView(part, step, signal) {
@@ -121,7 +121,7 @@ export function stepView(step, run, signal) {
       outcome,
       el("span.quiet", figuresOf(step)),
     ),
-    partsView(step.parts ?? [], (part) => partView(part, step, signal)),
+    partsView(step.parts ?? [], step, run, signal),
     step.detail && longText(step.detail),
     answer,
     step.children > 0 && subagents(step, run),
