@@ -20,6 +20,8 @@ ASKED, DECIDED, BACKGROUND = "asked:", "decided:", "background:"
 """Keys of notes, each followed by an id: an approval's for the first two, and a subagent's for the last."""
 EDITED = "edited:"
 """The key, before a call's id, of the note that holds the arguments which a person gave it in place of the model's."""
+FOLLOW_UP = "follow-up"
+"""The note that counts how often a message has continued the run after it had ended."""
 SILENT = "silent"
 """The note of a run that, with its subtree, is hidden from whoever watches the job."""
 

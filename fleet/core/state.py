@@ -24,6 +24,7 @@ from fleet.core.errors import NotFound
 from fleet.core.history import (
     BACKGROUND,
     EDITED,
+    FOLLOW_UP,
     Compaction,
     Delegation,
     Entry,
@@ -145,6 +146,11 @@ class State:
         if not self.rewinds:
             return self.history
         return [entry for entry in in_force(self.history).values() if not isinstance(entry, Rewind)]
+
+    @property
+    def follow_ups(self) -> int:
+        """How often a message to its job has continued it after it had ended."""
+        return int(self.notes.get(FOLLOW_UP, 0))
 
     @property
     def salt(self) -> int:

@@ -43,7 +43,7 @@ def _new_child(run: Run, call_id: str, task: Assignment, step: AddressStep, id: 
     max_depth = min(depth for depth in (above, *own, task.max_depth) if depth is not None)
     if parent.depth >= max_depth and call_id != NO_CALL:  # code chose a judge, and no model can multiply it
         raise ToolError(f"the depth limit of {max_depth} levels of subagents is reached. Do the work yourself")
-    span = tracing.span_above(parent, run.state.turn, call_id, run.state.rewinds)
+    span = tracing.span_above(parent, run.state.turn, call_id, run.state.rewinds, run.state.follow_ups)
     address, lineage = (*parent.address, step), (*parent.lineage, parent.id)
     record = Record(id, parent.job, task.name, address, lineage, parent.id, call_id or None, now())
     record.queue, record.max_depth, record.item = task.queue or run.job.home, max_depth, parent.item

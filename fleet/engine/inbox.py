@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from fleet.core import codec
-from fleet.core.history import now
+from fleet.core.history import FOLLOW_UP, InputMessage, Note, Rewind, Stop, now
 from fleet.engine.run import Run
 
 
@@ -16,7 +16,11 @@ class MessageWaiting(Exception):
 async def read(run: Run) -> None:
     """One commit both adds the messages to the history and takes them out of the inbox."""
     table = f"inbox:{run.state.id}"
-    for key, packed in sorted((await run.host.store.rows(table)).items()):
+    turns = (entry for entry in reversed(run.state.recent) if isinstance(entry, InputMessage | Rewind | Stop))
+    has_ended = isinstance(next(turns, None), Stop)
+    for number, (key, packed) in enumerate(sorted((await run.host.store.rows(table)).items())):
+        if has_ended and not number:
+            run.record(Note(FOLLOW_UP, run.state.follow_ups + 1, now()))
         run.record(dataclasses.replace(codec.unpack_entries(packed)[0], at=now()))
         run.put_row((table, key, None))
         await run.save_if_large()

@@ -6,7 +6,7 @@ The app registers its channels and hooks when it is imported, so every process t
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -108,26 +108,30 @@ def on_job_completed(hook: Hook) -> Hook:
     return hook
 
 
-def _registered() -> list[Target]:
+def registered_targets() -> list[Target]:
     return [target for channel in channels.values() for target in channel.targets]
 
 
 def check_target(deliver: str) -> None:
     """Refuse what the operator has not registered. A registered chat's threads come with it."""
-    target, known = Target.parse(deliver), _registered()
+    target, known = Target.parse(deliver), registered_targets()
     if deliver in ("", ORIGIN) or (deliver == ALL and known) or target in known or target._replace(thread="") in known:
         return
     choices = ", ".join([ORIGIN, *[ALL] * bool(known), *map(str, known)])
     raise ToolError(f"Cannot deliver to {deliver!r}. Choose from: {choices}; or leave deliver out.")
 
 
-def checked_recipient(notify: object, has_app: bool) -> str:
-    """A process that submits by name may not have imported the app, and then cannot know its channels."""
+def checked_recipient(notify: object, has_app: bool, of_workers: Sequence[Sequence[str] | None] = ()) -> str:
+    """A process that submits by name may not have imported the app. With no worker to ask, it cannot know."""
     if not isinstance(notify, str) or "/" in notify or not 0 < len(notify) <= 200:
         raise ValueError("notify names a channel that the app has registered, as 'name' or 'name:chat', not a URL.")
-    target, known = Target.parse(notify), set(_registered())
-    if (has_app or channels) and not known & {target, target._replace(thread="")}:
-        choices = ", ".join(sorted(map(str, known))) or "none"
+    target, known = Target.parse(notify), set(registered_targets())
+    known.update(Target.parse(each) for targets in of_workers for each in targets or ())
+    can_know = has_app or channels or (of_workers and None not in of_workers)
+    if can_know and not known & {target, target._replace(thread="")}:
+        # Chats are listed only to a caller who may name one.
+        shown = {str(each) if target.chat or not each.chat else f"{each.platform}:CHAT" for each in known}
+        choices = ", ".join(sorted(shown)) or "none"
         raise ValueError(f"Cannot notify {notify!r}. The app has registered: {choices}. See fleet.channels.register.")
     return str(target)
 
@@ -147,5 +151,5 @@ def targets_of(deliver: str, origin: Json) -> list[Target]:
     if deliver == ORIGIN:
         return [Target(*(origin.get(key, "") for key in _ORIGIN_KEYS[:3]))] if "platform" in origin else []
     if deliver == ALL:
-        return _registered()
+        return registered_targets()
     return [Target.parse(deliver)] if deliver else []

@@ -10,6 +10,7 @@ from fleet.core.attempts import in_force
 from fleet.core.history import (
     ASKED,
     DECIDED,
+    FOLLOW_UP,
     SILENT,
     Charge,
     Compaction,
@@ -157,4 +158,5 @@ def _stays(entry: Entry) -> bool:
     """What people have said is never taken back, nor is what holds for the run as a whole."""
     if isinstance(entry, InputMessage):
         return not entry.feedback
-    return isinstance(entry, Rewind | Charge) or (isinstance(entry, Note) and entry.key in (SILENT, UNSIGNED))
+    lasting = (SILENT, UNSIGNED, FOLLOW_UP)
+    return isinstance(entry, Rewind | Charge) or (isinstance(entry, Note) and entry.key in lasting)

@@ -151,7 +151,9 @@ class Planner:
                         reusable.setdefault(key, []).append(child.id)
         for each in below:
             call_id = cut.last.children.get(each.redo.run_id, "")
-            each.reopening.rewind.parent_span_id = tracing.span_above(record, turn, call_id, state.rewinds + 1)
+            each.reopening.rewind.parent_span_id = tracing.span_above(
+                record, turn, call_id, state.rewinds + 1, state.follow_ups
+            )
         rewind = Rewind(cut.undone, reason, turn, self._at, reusable=reusable or None)
         reads = [
             id for id in (*cut.last.children, *(id for ids in reusable.values() for id in ids)) if id not in redone

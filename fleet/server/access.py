@@ -22,7 +22,7 @@ from fleet.cluster.client.job import Job
 from fleet.core.errors import NotFound
 from fleet.engine.addresses import App
 from fleet.server.errors import DOCUMENTED
-from fleet.server.research.projects import Projects
+from fleet.server.projects import Projects
 from fleet.server.tokens import Grant, Tokens
 from fleet.stores.redis.snapshots import Node, Progress
 

@@ -9,14 +9,28 @@ from fastapi import FastAPI, HTTPException
 from fastapi.openapi.utils import get_openapi
 
 from fleet.core.messages import Json
-from fleet.server import approvals, console, events, history, jobs, overview, repair, runs, submit, tenants
+from fleet.server import approvals, console, downloads, events, history, jobs, overview, repair, runs, submit, tenants
 from fleet.server.access import Site
 from fleet.server.errors import DOCUMENTED, answer_errors_in_json
 from fleet.server.gate import Gate
 from fleet.server.research import answers
 from fleet.server.research import routes as research
 
-_ROUTERS = (submit, jobs, events, history, tenants, runs, repair, approvals, overview, research, answers, console)
+_ROUTERS = (
+    submit,
+    jobs,
+    events,
+    downloads,
+    history,
+    tenants,
+    runs,
+    repair,
+    approvals,
+    overview,
+    research,
+    answers,
+    console,
+)
 _PROBE_SECONDS = 2
 
 

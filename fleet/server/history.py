@@ -13,7 +13,7 @@ from fleet.cluster.client.as_json import job_json, timestamp
 from fleet.core.messages import Json
 from fleet.server import schemas
 from fleet.server.access import Calling, api_router
-from fleet.server.schemas import Body, Limit
+from fleet.server.schemas import LARGEST_PAGE, Body, Limit
 from fleet.stores.history.filters import Filters, seconds_at
 from fleet.stores.history.stats import By
 from fleet.stores.redis.snapshots import JobStatus
@@ -103,6 +103,7 @@ async def get_stats(caller: Calling, filters: Chosen, by: By = "agent", daily: b
 class Pruning(Body):
     """The filters of `GET /v1/jobs`. With none, `all` must be true."""
 
+    ids: Annotated[list[str], Field(min_length=1, max_length=LARGEST_PAGE)] | None = None
     status: Annotated[JobStatus | None, Field(strict=False)] = None
     agent: str | None = None
     tenant: str | None = None
@@ -121,12 +122,13 @@ class Pruned(BaseModel):
 @router.post("/prune")
 async def prune(caller: Calling, body: Pruning) -> Pruned:
     """Remove the finished jobs that match, for good."""
-    given = body.model_dump(exclude={"older_than", "all"}, exclude_unset=True)
-    if not (given or body.older_than or body.all):
+    given = body.model_dump(exclude={"ids", "older_than", "all"}, exclude_unset=True)
+    if not (given or body.ids or body.older_than or body.all):
         raise ValueError('Give a filter, or "all": true to remove every finished job.')
     given |= {name: _seconds(given[name]) for name in ("since", "until") if name in given}
     given |= {"tenant": caller.as_tenant(body.tenant)} if caller.tenant else {}
-    return Pruned(**vars(await caller.cluster.aprune(older_than=body.older_than, **given)))
+    ids = body.ids and [(await caller.job(id)).id for id in body.ids]
+    return Pruned(**vars(await caller.cluster.aprune(ids, older_than=body.older_than, **given)))
 
 
 @router.delete("/jobs/{id}")

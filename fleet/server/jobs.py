@@ -66,6 +66,7 @@ class Why(Body):
 
 class Resumption(Body):
     budget: Budget | None = Field(default=None, description="The new cap for the whole job, not an addition to it")
+    detach: bool = False
 
 
 @router.post("/jobs/{id}/pause", **AS_JOB)
@@ -77,7 +78,8 @@ async def pause_job(caller: Calling, id: str, body: Why | None = None) -> Json:
 
 @router.post("/jobs/{id}/resume", **AS_JOB)
 async def resume_job(caller: Calling, id: str, body: Resumption | None = None) -> Json:
-    await (await caller.job(id)).aresume(dollars(body.budget) if body else None)
+    body = body or Resumption()
+    await (await caller.job(id)).aresume(dollars(body.budget), detach=body.detach)
     return await job_with_outcome(caller, id)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from fleet.core.history import InputMessage, Reply, Rewind, Stop, ToolResult
+from fleet.core.history import FOLLOW_UP, InputMessage, Note, Reply, Rewind, Stop, ToolResult
 from fleet.core.messages import text_of
 from fleet.core.records import JobSpec, digest
 from fleet.core.results import as_text
@@ -50,7 +50,7 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
     own = Span(
         f"invoke_agent {record.name}",
         record.trace_id,
-        run_span_id(record, state.rewinds),
+        run_span_id(record, state.rewinds, state.follow_ups),
         record.parent_span_id,
         record.created,
         stop.at,
@@ -76,9 +76,12 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
                 steps[position] = _chat(entry, own, digest(own.id, position, size=8))
         elif isinstance(entry, Rewind):
             turn, asked_at, own.start = entry.turn, entry.at, entry.at
-            own.link = (record.trace_id, run_span_id(record, state.rewinds - 1))
+            own.link = (record.trace_id, run_span_id(record, state.rewinds - 1, state.follow_ups))
             own.parent_id = entry.parent_span_id or run_span_id(record)
             own.attributes |= {"fleet.attempt": state.rewinds + 1, "fleet.attempt.reason": str(entry.reason)}
+        elif isinstance(entry, Note) and entry.key == FOLLOW_UP and position >= first:
+            own.start, own.link = entry.at, (record.trace_id, run_span_id(record, state.rewinds, entry.value - 1))
+            own.attributes["fleet.follow_up"] = entry.value
         elif isinstance(entry, ToolResult) and position >= first:
             steps[position] = span = _tool(entry, own, tool_span_id(record, turn, entry.call_id, state.rewinds))
             if entry.child_ids:  # some may have been started by an earlier attempt at the call

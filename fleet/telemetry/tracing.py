@@ -42,17 +42,17 @@ def job_span_id(job: JobSpec) -> str:
     return digest("job", job.id, job.created, size=8)
 
 
-def run_span_id(record: Record, rewinds: int = 0) -> str:
-    return digest(record.id, record.created + rewinds, size=8)
+def run_span_id(record: Record, rewinds: int = 0, follow_ups: int = 0) -> str:
+    return digest(record.id, record.created + rewinds, *[follow_ups] * bool(follow_ups), size=8)
 
 
 def tool_span_id(record: Record, turn: int, call_id: str, rewinds: int = 0) -> str:
     return digest(record.id, record.created + rewinds, turn, call_id, size=8)
 
 
-def span_above(parent: Record, turn: int, call_id: str, rewinds: int) -> str:
+def span_above(parent: Record, turn: int, call_id: str, rewinds: int, follow_ups: int = 0) -> str:
     """What a subagent's span hangs under: the call that asked for it, or else its parent."""
-    return tool_span_id(parent, turn, call_id, rewinds) if call_id else run_span_id(parent, rewinds)
+    return tool_span_id(parent, turn, call_id, rewinds) if call_id else run_span_id(parent, rewinds, follow_ups)
 
 
 def traceparent(record: Record) -> str:

@@ -192,3 +192,45 @@ def test_a_long_run_reads_its_history_from_one_slow_batch_to_the_next(cluster, s
     assert outputs(job) == ["done"] * 20
     before, last = [request for request in server.requests if request.prompt.endswith("n5")][-2:]
     assert last.usage["cache_read_input_tokens"] == before.whole.tokens
+
+
+def last_message(request):
+    content = request.body["messages"][-1]["content"]
+    return content if isinstance(content, str) else content[-1]["text"]
+
+
+def test_a_message_reaches_a_run_that_waits_for_a_batch_and_one_that_has_finished(cluster, serve):
+    server = serve(last_message, batch_seconds=HOUR)
+    job = cluster.submit(team(url=server.url), "one", economy=True)
+    wait_until(lambda: batched(server) == 1)
+    job.send("two")
+    server.options.batch_seconds = 0
+    assert job.result(60).answer == "two"
+    job.send("three")
+    assert [message.text for message in job.result(60).messages] == ["one", "one", "two", "two", "three", "three"]
+    assert (live(server), batched(server), nanos(job.progress().usage.cost)) == ([], 3, nanos(server.bill.exact))
+
+
+def test_a_tenants_budget_holds_in_economy_mode(cluster, serve):
+    server = serve(lambda request: Reply(request.prompt, output_tokens=request.body["max_tokens"]))
+    cluster.set_tenant("thrifty", budget=0.3, period="month")
+    agent = team(url=server.url, max_tokens=4000)
+    jobs = [cluster.map(agent, names(15), economy=True, tenant="thrifty") for _ in range(2)]
+    wait_until(lambda: {job.status() for job in jobs} == {"paused"} and not cluster.tenant("thrifty").reserved)
+    assert 0.27 <= server.bill.dollars <= 0.3
+    assert nanos(cluster.tenant("thrifty").spent) == nanos(server.bill.exact)
+    cluster.set_tenant("thrifty", budget=5, period="month")
+    assert [outputs(job) for job in jobs] == [names(15)] * 2 and not live(server)
+    assert (nanos(cluster.tenant("thrifty").spent), cluster.tenant("thrifty").reserved) == (nanos(server.bill.exact), 0)
+
+
+def test_waiting_for_a_batch_takes_none_of_a_tenants_concurrency_and_a_cancel_frees_its_money(cluster, serve):
+    server = serve(say_it, batch_seconds=HOUR)
+    cluster.set_tenant("narrow", budget=5, concurrency=1)
+    job = cluster.map(team(url=server.url), names(5), economy=True, tenant="narrow")
+    wait_until(lambda: batched(server) == 5 and not cluster.tenant("narrow").running)
+    assert cluster.tenant("narrow").reserved == job.progress().reserved > 0
+    assert cluster.submit(team(url=server.url), "live", tenant="narrow").result(60).answer == "live"
+    job.cancel()
+    wait_until(lambda: not cluster.tenant("narrow").reserved)
+    assert nanos(cluster.tenant("narrow").spent) == nanos(server.bill.exact)

@@ -122,6 +122,23 @@ def test_a_callers_span_is_the_roots_parent_and_a_tools_span_is_its_calls_child(
     assert named(spans, "query")["parent_id"] == named(spans, "execute_tool lookup")["span_id"]
 
 
+@pytest.mark.parametrize("size", [1, 20_000], ids=["held in memory", "read again"])
+def test_each_follow_up_is_a_span_of_its_own(site, size):
+    job = site.cluster.submit("finder", "x" * size)
+    for message in ("And this?", "And that?"):
+        job.result(timeout=30)
+        job.send(message)
+    replies = sum(isinstance(entry, Reply) for entry in job.result(timeout=30).history)
+    wait_until(lambda: sum(span["name"] == "invoke_agent finder" for span in site.provider.spans()) >= 3)
+    spans = site.wait_for_spans()
+    roots = sorted((span for span in spans if span["name"] == "invoke_agent finder"), key=lambda span: span["end"])
+    assert len({span["span_id"] for span in spans}) == len(spans)
+    assert [span["attributes"].get("fleet.follow_up") for span in roots] == [None, 1, 2]
+    assert roots[0]["end"] <= roots[1]["start"] <= roots[1]["end"] <= roots[2]["start"]
+    chats = [span["parent_id"] for span in spans if span["name"] == "chat fake"]
+    assert len(chats) == replies and set(chats) == {span["span_id"] for span in roots}
+
+
 def test_a_caller_that_is_not_sampled_leaves_no_spans(site):
     with trace.use_span(trace.NonRecordingSpan(span_context("ab" * 16, "cd" * 8, sampled=False))):
         site.cluster.submit("finder", "PRIVATE").result(timeout=30)

@@ -9,10 +9,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from fleet.core.messages import Json
 from fleet.core.records import AddressStep, Via
 from fleet.engine.addresses import App, another_agent, is_same, unknown_agent
 from fleet.engine.definition import Definition
 from fleet.stores.redis.workers import WorkerInfo
+
+
+class FactoryCall(str):
+    """A factory's name with its arguments, for a process that has not imported it."""
+
+    arguments: Json
 
 
 class _Sighting(NamedTuple):
@@ -49,7 +56,8 @@ def root_step(agent: Definition | str, workers: Sequence[WorkerInfo]) -> Address
     """Live workers are asked too, so that a mistake is found now. With none, they find it when they start."""
     served = {name for worker in workers for name in worker.agents}
     if isinstance(agent, str) or agent.made_by:
-        name, arguments = (agent, None) if isinstance(agent, str) else agent.made_by or ("", None)
+        given = agent.arguments if isinstance(agent, FactoryCall) else None
+        name, arguments = (str(agent), given) if isinstance(agent, str) else agent.made_by or ("", None)
         if name in served or not workers:
             return AddressStep(Via.APP, [name], arguments)
     else:

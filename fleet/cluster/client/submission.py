@@ -96,7 +96,8 @@ async def job_spec(
         raise ValueError(f"meta may take {_LARGEST_META:,} bytes at most. Keep larger things elsewhere.")
     job.context, job.stream = checked_context(options.get("context")), bool(options.get("stream"))
     job.tenant = checked_tenant(options["tenant"]) if "tenant" in options else ""
-    job.notify = checked_recipient(options["notify"], isinstance(agent, Definition)) if "notify" in options else ""
+    if "notify" in options:
+        job.notify = checked_recipient(options["notify"], isinstance(agent, Definition), [w.channels for w in workers])
     if isinstance(agent, Definition):
         job.name, job.queue = agent.name or job.name, agent.queue or home
         job.limits = await asyncio.to_thread(agent.job_limits, limits, batch)

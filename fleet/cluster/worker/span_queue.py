@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from fleet.core.history import Stop
 from fleet.core.records import JobSpec
 from fleet.core.state import State
 from fleet.event_loop import wait_for
@@ -23,8 +25,15 @@ from fleet.telemetry.span_export import Spans
 from fleet.telemetry.spans import Span, batch_span
 from fleet.telemetry.tracing import is_sampled
 
-Unexported = tuple[State, JobSpec] | str
-"""A finished run, or just the id of one or of a finished batch."""
+
+class Ended(NamedTuple):
+    """A finished run or batch that has to be read again."""
+
+    id: str
+    entries: int | None = None  # how many the run had, if that is known. It may have been continued since.
+
+
+Unexported = tuple[State, JobSpec] | Ended
 
 _STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are read again
 _SMALL_STATE = 2**14  # characters of prompts and results; larger ones are always read again
@@ -51,28 +60,29 @@ class SpanQueue(Observer):
         if visit.lease.token in self._untraced:
             self._untraced.remove(visit.lease.token)
         elif visit.finished:
-            size = sum(len(getattr(entry, "content", "")) for entry in visit.state.history)
+            history = visit.state.history
+            size = sum(len(getattr(entry, "content", "")) for entry in history)
             keeps = len(self._sender) < _STATES_IN_MEMORY and size < _SMALL_STATE
-            self._sender.add([(visit.state, visit.job) if keeps else visit.state.id])
+            self._sender.add([(visit.state, visit.job) if keeps else Ended(visit.state.id, len(history))])
             if visit.job_ended and visit.job.batch:
-                self._sender.add([visit.job.id])
+                self._sender.add([Ended(visit.job.id)])
 
     def adopt(self, ids: Iterable[str]) -> None:
-        self._sender.add(ids)
+        self._sender.add(map(Ended, ids))
 
     def close(self, seconds: float) -> None:
         self._sender.flush(seconds)
 
     def _export(self, batch: list[Unexported]) -> Export:
-        runs = [each for each in batch if not isinstance(each, str)]
+        runs = [each for each in batch if not isinstance(each, Ended)]
         spans: list[Span] = []
         if parents := [state for state, _ in runs if state.child_ids]:
             wait_for(self._update_spend(parents), self._loop)
-        ids = [each for each in batch if isinstance(each, str)]
-        while ids:  # a page at a time, since they may be large
-            page = wait_for(self._store.page(ids), self._loop)
-            spans += self._spans_of(dict(zip(ids, page, strict=False)))
-            ids = ids[len(page) :]
+        ended = [each for each in batch if isinstance(each, Ended)]
+        while ended:  # a page at a time, since they may be large
+            page = wait_for(self._store.page([each.id for each in ended]), self._loop)
+            spans += self._spans_of(dict(zip(ended, page, strict=False)))
+            ended = ended[len(page) :]
         return self._spans.send(spans + [span for state, job in runs for span in self._spans.of(state, job)])
 
     async def _update_spend(self, states: list[State]) -> None:
@@ -81,9 +91,10 @@ class SpanQueue(Observer):
         for state in states:
             state.spend = spend.get(state.id, state.spend)
 
-    def _spans_of(self, stored: dict[str, StoredRun | None]) -> list[Span]:
+    def _spans_of(self, stored: dict[Ended, StoredRun | None]) -> list[Span]:
         """An id that is no run's is a batch's. Whatever has been pruned since is left out."""
-        states, others = [run.state() for run in stored.values() if run], {id for id, run in stored.items() if not run}
+        states = [_as_it_ended(run.state(), each.entries) for each, run in stored.items() if run]
+        others = {each.id for each, run in stored.items() if not run}
         found = wait_for(self._store.jobs.some(list({state.record.job for state in states} | others)), self._loop)
         specs = {job.spec.id: job.spec for job in found}
         spans = [_batch_span(job) for job in found if job.spec.id in others and job.spec.batch and is_sampled(job.spec)]
@@ -91,7 +102,18 @@ class SpanQueue(Observer):
         return spans + [span for state in known for span in self._spans.of(state, specs[state.record.job])]
 
     async def _acknowledge(self, batch: list[Unexported]) -> None:
-        await self._store.workers.exported([each if isinstance(each, str) else each[0].id for each in batch])
+        await self._store.workers.exported([each.id if isinstance(each, Ended) else each[0].id for each in batch])
+
+
+def _as_it_ended(state: State, entries: int | None) -> State:
+    history = state.history[:entries]
+    while history and not state.stop and not isinstance(history[-1], Stop):
+        history.pop()
+    if len(history) == len(state.history):
+        return state
+    earlier = State.of(state.record, history)
+    earlier.spend = state.spend
+    return earlier
 
 
 def _batch_span(job: Progress) -> Span:

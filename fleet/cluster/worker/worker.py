@@ -46,6 +46,7 @@ from fleet.forks import handle_signal
 from fleet.models import Model
 from fleet.notifications.job_endings import describe_ending
 from fleet.notifications.outbox import Outbox
+from fleet.notifications.registry import registered_targets
 from fleet.observers import Observer
 from fleet.provider_batches.collector import Collecting, collect
 from fleet.provider_batches.economy import Economy
@@ -122,7 +123,7 @@ class Worker:
         version = importlib.metadata.version("fleet-agents")
         self._info = WorkerInfo(
             self.id, self.name, os.getpid(), version, app.module.__name__, agents, self.queues, concurrency
-        )
+        )._replace(channels=list(map(str, registered_targets())))
         self.heartbeat = Heartbeat(url, store, self._info, self._on_sweep)
 
     def run(self, before_exit: Callable[[], None] = lambda: None) -> NoReturn:

@@ -7,7 +7,6 @@ import pathlib
 import tempfile
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
-from urllib.parse import quote
 
 from fastapi import Path, Query
 from fastapi.responses import StreamingResponse
@@ -22,8 +21,9 @@ from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.outputs import write_outputs
 from fleet.server.access import Caller, Calling, api_router
+from fleet.server.downloads import AS_FILE, attachment
+from fleet.server.projects import Project
 from fleet.server.research import uploads
-from fleet.server.research.projects import Project
 from fleet.server.research.routes import Named
 from fleet.server.research.runner import Runner
 from fleet.server.research.settings import Name, Settings, in_callers_terms, spec_for
@@ -147,7 +147,7 @@ def _ask_again(caller: Caller, project: Project, sheet: Sheet, position: int, fi
         Runner(caller.site, project, settings).begin(or_afterwards=True)
 
 
-@router.get("/research/{id}/download", response_class=StreamingResponse, responses={200: {"content": {"*/*": {}}}})
+@router.get("/research/{id}/download", **AS_FILE)
 def download_answers(
     caller: Calling,
     project: Named,
@@ -169,12 +169,4 @@ def download_answers(
             write_outputs(ledger, sheet, progress, out, report)
         except FleetError as error:
             raise FleetError(in_callers_terms(project, error)) from None
-        file = path.open("rb")  # It stays readable when its path is removed or replaced.
-
-    def pieces() -> Iterator[bytes]:
-        with file:
-            yield from iter(lambda: file.read(2**20), b"")
-
-    name = quote(f"{spec.input.stem}-answers{suffix}", safe="", errors="replace")
-    headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
-    return StreamingResponse(pieces(), headers=headers, media_type="application/octet-stream")
+        return attachment(path, f"{spec.input.stem}-answers{suffix}")

@@ -18,8 +18,8 @@ from fleet.research.agents import DEFAULT_MODEL
 from fleet.research.edits import take_edits
 from fleet.research.forecast import pilot_of
 from fleet.server.access import Calling, api_router
+from fleet.server.projects import Project
 from fleet.server.research import uploads
-from fleet.server.research.projects import Project
 from fleet.server.research.runner import Runner
 from fleet.server.research.settings import Settings, spec_for
 from fleet.server.research.standing import Standing, standing_of

@@ -25,8 +25,8 @@ from fleet.research.ledger.shared import SharedLedger
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.outputs import write_outputs
 from fleet.server.access import Site
+from fleet.server.projects import Activity, Project
 from fleet.server.research import uploads
-from fleet.server.research.projects import Activity, Project
 from fleet.server.research.settings import Settings, in_callers_terms, spec_for
 from fleet.stores.base import Unreachable
 from fleet.stores.history.research import Lease, Record

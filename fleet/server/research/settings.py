@@ -13,7 +13,7 @@ from fleet.core.limits import LARGEST_BUDGET
 from fleet.research.answers.fields import MAX_FIELDS
 from fleet.research.answers.fields import Field as AnswerField
 from fleet.research.spec import Spec, load_spec
-from fleet.server.research.projects import Project
+from fleet.server.projects import Project
 from fleet.server.schemas import Body
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]

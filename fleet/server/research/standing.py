@@ -15,7 +15,7 @@ from fleet.research.answers.fields import Field as AnswerField
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.server import schemas
-from fleet.server.research.projects import Activity, Project
+from fleet.server.projects import Activity, Project
 from fleet.server.research.settings import Settings, settings_of
 from fleet.stores.redis.snapshots import JobStatus, Progress
 

@@ -19,7 +19,7 @@ from fleet.research.spec import Spec
 from fleet.research.tables.row import cell_text
 from fleet.research.tables.table import open_table
 from fleet.server.access import Site
-from fleet.server.research.projects import Project
+from fleet.server.projects import Project
 from fleet.stores.history.research import PIECE_BYTES, Record, over_quota
 
 MOST_FILES = 1000  # in one request

@@ -20,6 +20,7 @@ class WorkerInfo(NamedTuple):
     queues: list[str]
     concurrency: int
     runs: int = 0
+    channels: list[str] | None = None  # the targets that its app has registered. Fleet 0.1.0 does not say.
 
 
 class Sweep(NamedTuple):
