@@ -1,4 +1,4 @@
-"""These download two small English models from the Hugging Face hub, once."""
+"""These download three small English models from the Hugging Face hub, once."""
 
 import shutil
 from pathlib import Path
@@ -25,7 +25,7 @@ TEXTS = {
 @pytest.fixture(autouse=True)
 def small_models(monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path.home() / ".cache" / "huggingface" / "hub"))
-    monkeypatch.setattr(embedding, "DEFAULT_MODEL", PUBLISHED_WEIGHTS)
+    monkeypatch.setattr(embedding, "MULTILINGUAL", embedding.Source(PUBLISHED_WEIGHTS, ("model.safetensors",)))
 
 
 @pytest.fixture
@@ -37,10 +37,17 @@ def folder(tmp_path):
 
 
 def test_the_graph_built_from_weights_agrees_with_the_published_onnx_file():
-    built, published = embedding.embedders()
+    built, (published, _) = embedding.embedders()
     one, two, _ = TEXTS.values()
     assert built.embed(one) @ published.embed(one) > 0.97
     assert built.embed(one) @ published.embed(two) < 0.5
+
+
+def test_every_model_scores_on_one_scale_so_that_english_passages_do_not_crowd_out_the_others():
+    general, english = embedding.embedders()
+    for model in (general, *english):
+        badge, copies, _ = (model.similarity("How long are backups kept?", model.embed(t)) for t in TEXTS.values())
+        assert -0.2 < badge < 0.2 < copies < 0.7
 
 
 def test_a_question_in_other_words_is_found_only_by_meaning(folder):
@@ -73,8 +80,8 @@ def test_a_model_may_be_a_folder_and_a_wrong_one_is_explained(folder, tmp_path, 
     monkeypatch.setenv("FLEET_EMBEDDING_MODEL", str(model))
     with pytest.raises(FleetError, match=r"it has no tokenizer\.json"):
         Corpus(folder, semantic=True).update()
-    shutil.copy(hf_hub_download(embedding.ENGLISH_MODEL, "tokenizer.json"), model)
-    shutil.copy(hf_hub_download(embedding.ENGLISH_MODEL, "onnx/model_quantized.onnx"), model / "model.onnx")
+    shutil.copy(hf_hub_download(embedding.ENGLISH[0].name, "tokenizer.json"), model)
+    shutil.copy(hf_hub_download(embedding.ENGLISH[0].name, "onnx/model_quantized.onnx"), model / "model.onnx")
     corpus = Corpus(folder, semantic=True)
     corpus.update()
     assert corpus.search("building access control")[0].source == "a.txt"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["Contents", "Corpus", "File", "Hit", "require_semantic_extra", "terms"]
 
 _CANDIDATES = 100
-_WORD_WEIGHT = 0.15  # what having every word of the query adds to the cosine of their meanings
+_WORD_WEIGHT = 0.15  # what having every word of the query adds to the similarity of their meanings
 
 Progress = Callable[[int, int], None]
 

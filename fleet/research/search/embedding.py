@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,38 +17,55 @@ from fleet.core.records import digest
 from fleet.research.documents.onnx_runtime import onnx_runtime
 from fleet.research.search.bert import bert_graph
 
-DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-ENGLISH_MODEL = "Xenova/all-MiniLM-L6-v2"
-_MAX_TOKENS = 256
-_ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_WEIGHTS = ("model.safetensors",)  # for a model whose ONNX files are four times as large, or for one kind of processor
 
 
-def embedders() -> tuple["Embedder", "Embedder | None"]:
-    """The model for all text, and a second that is better at English, unless the user has chosen one."""
+@dataclass(frozen=True)
+class Source:
+    """Where a model is, and how it was trained to be used."""
+
+    name: str
+    files: tuple[str, ...] = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx", *_WEIGHTS)
+    max_tokens: int = 256
+    query_prefix: str = ""
+    passage_prefix: str = ""
+    unrelated: float = 0
+    """The cosine of two texts that have nothing in common."""
+
+
+MULTILINGUAL = Source("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", _WEIGHTS)
+# One is trained on similar sentences and the other on questions with their answers, so they miss different passages.
+ENGLISH = (
+    Source("Xenova/all-MiniLM-L6-v2"),
+    Source("intfloat/e5-small-v2", _WEIGHTS, 512, "query: ", "passage: ", unrelated=0.75),
+)
+
+
+def embedders() -> tuple["Embedder", list["Embedder"]]:
+    """The model for all text, and those that are better at English, unless the user has chosen one."""
     if chosen := os.environ.get("FLEET_EMBEDDING_MODEL"):
-        return _loaded(chosen), None
-    return _loaded(DEFAULT_MODEL), _loaded(ENGLISH_MODEL)
+        return _loaded(Source(chosen)), []
+    return _loaded(MULTILINGUAL), [_loaded(source) for source in ENGLISH]
 
 
 @cache
-def _loaded(model: str) -> "Embedder":
+def _loaded(source: Source) -> "Embedder":
     try:
-        return Embedder(model)
+        return Embedder(source)
     except Exception as error:  # The hub, the tokenizer and the runtime each have errors of their own.
         raise FleetError(
-            f"The embedding model {model} cannot be loaded: {error}. FLEET_EMBEDDING_MODEL takes a name on the Hugging "
-            "Face hub or a folder, with tokenizer.json and either model.onnx or a BERT model's model.safetensors."
+            f"The embedding model {source.name} cannot be loaded: {error}. FLEET_EMBEDDING_MODEL takes a name on the "
+            "Hugging Face hub or a folder, with tokenizer.json and model.onnx or a BERT model's model.safetensors."
         ) from None
 
 
 class Embedder:
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, source: Source) -> None:
+        self._source = source
         tokenizer = Tokenizer.from_file(str(self._file("tokenizer.json")))
-        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=_MAX_TOKENS)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=source.max_tokens)
         self._tokenizer = tokenizer.compile()
-        # The default's own ONNX files are either four times as large or made for one kind of processor.
-        weights = self._file(*_ONNX_FILES * (model != DEFAULT_MODEL), "model.safetensors")
+        weights = self._file(*source.files)
         graph: str | bytes = str(weights)
         if weights.suffix != ".onnx":
             graph = bert_graph(weights, json.loads(self._file("config.json").read_text()))
@@ -55,7 +73,7 @@ class Embedder:
         options = runtime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.identity = digest(Path(model).name, weights.name, weights.stat().st_size)
+        self.identity = digest(Path(source.name).name, weights.name, weights.stat().st_size)
         self.width = len(self.embed("a"))
 
     def knows_the_words(self, text: str) -> bool:
@@ -63,8 +81,15 @@ class Embedder:
         words = re.findall(r"\w+", text)
         return len(self._tokenizer.encode(" ".join(words), add_special_tokens=False).ids) < 1.8 * len(words)
 
-    def embed(self, text: str) -> Any:
-        """A vector of length 1."""
+    def similarity(self, query: str, passages: Any) -> Any:
+        """For each vector of ``passages``, from about 0 if it is unrelated to 1 if it is the same."""
+        cosines = passages @ self._vector(self._source.query_prefix + query)
+        return (cosines - self._source.unrelated) / (1 - self._source.unrelated)
+
+    def embed(self, passage: str) -> Any:
+        return self._vector(self._source.passage_prefix + passage)
+
+    def _vector(self, text: str) -> Any:
         ids = np.array([self._tokenizer.encode(" ".join(text.split())).ids], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = self._session.run(None, {each.name: inputs[each.name] for each in self._session.get_inputs()})[0][0]
@@ -73,15 +98,15 @@ class Embedder:
 
     def _file(self, *names: str) -> Path:
         """The first of these that the model has. What was downloaded before needs no network."""
-        if Path(self._model).is_dir():
-            paths = [Path(self._model, name) for name in names]
+        if Path(self._source.name).is_dir():
+            paths = [Path(self._source.name, name) for name in names]
             if found := next(filter(Path.is_file, paths), None):
                 return found
             raise FileNotFoundError(f"it has no {' or '.join(names)}")
         for offline in (True, False):
             for name in names:
                 try:
-                    return Path(hf_hub_download(self._model, name, local_files_only=offline))
+                    return Path(hf_hub_download(self._source.name, name, local_files_only=offline))
                 except Exception as error:
                     failure = error
         raise failure

@@ -14,19 +14,19 @@ from fleet.research.search.index import Index, Kind
 from fleet.research.search.records import passage_spans, unpacked
 
 # The multilingual model is trained on a few sentences, so a passage has several vectors and scores as the best of them.
-# The English one does better on a whole passage.
+# The English ones do better on a whole passage.
 _PIECE_CHARS = 400
 _ONLY_ENGLISH = re.compile(r"(?i)\b(the|and|how|what|which|why|with|that|this|does|you)\b")
-_ENGLISH_SHARE = 0.7  # of the score, where both the query and the text are English
 
 
 class Meanings:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._model, self._english = embedders()
-        self._tag = digest(_PIECE_CHARS, self._model.identity, self._english and self._english.identity).encode()
-        self._none = np.zeros(self._english.width if self._english else 0)
-        vectors = [("vector", "<f2", self._model.width), ("english", "<f2", self._none.shape)]
+        self._tag = digest(_PIECE_CHARS, *(model.identity for model in (self._model, *self._english))).encode()
+        # A record for each piece. Only a passage's first has English vectors, and only if the passage is English.
+        self._none = np.zeros((len(self._english), max((model.width for model in self._english), default=0)))
+        vectors = [("vector", "<f2", (self._model.width,)), ("english", "<f2", self._none.shape)]
         self._layout = np.dtype([("passage", "<u4"), ("start", "<u4"), *vectors])
 
     def update(
@@ -49,11 +49,12 @@ class Meanings:
         self._names = list(names)
         pieces = [np.frombuffer(stored[name], self._layout, offset=len(self._tag)) for name in names]
         table = np.concatenate([np.empty(0, self._layout), *pieces])
-        self._vectors, self._english_vectors = (table[name].astype(np.float32) for name in ("vector", "english"))
-        self._is_english = self._english_vectors.any(axis=1)
+        self._vectors = table["vector"].astype(np.float32)
         files = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
         # A passage's pieces are adjacent, and these are the rows where each passage's begin.
         self._firsts = np.flatnonzero(np.diff(files, prepend=-1) | np.diff(table["passage"].astype(int), prepend=-1))
+        self._english_vectors = table["english"][self._firsts].astype(np.float32)
+        self._english_passages = self._english_vectors.any(axis=(1, 2))
         self._files, self._numbers = files[self._firsts], table["passage"][self._firsts]
         starts = zip(self._files.tolist(), table["start"][self._firsts].tolist(), strict=True)
         self._positions = {(self._names[file], start): at for at, (file, start) in enumerate(starts)}
@@ -64,10 +65,10 @@ class Meanings:
         """The file, number and score of the best passages. ``bonuses`` are by a passage's file and start."""
         if not len(self._firsts):
             return []
-        scores = self._vectors @ self._model.embed(text)
-        if (english := self._in_english(text)).any():
-            scores += _ENGLISH_SHARE * self._is_english * (self._english_vectors @ english - scores)
-        scores = np.maximum.reduceat(scores, self._firsts)
+        scores = np.maximum.reduceat(self._model.similarity(text, self._vectors), self._firsts)
+        if self._is_english(text):
+            each = [model.similarity(text, self._english_vectors[:, at]) for at, model in enumerate(self._english)]
+            scores = np.where(self._english_passages, np.mean(each, axis=0), scores)
         for key, bonus in bonuses.items():
             scores[self._positions[key]] += bonus
         wanted = set(self._names if within is None else within)
@@ -79,18 +80,18 @@ class Meanings:
         document, done = unpacked(self._index.get(Kind.TEXT, name) or b""), 0
         rows = []
         for number, span in enumerate(passage_spans(document)):
-            english = self._in_english(document.text[span.start : span.stop])
+            whole = document.text[span.start : span.stop]
+            english: Any = [model.embed(whole) for model in self._english] if self._is_english(whole) else self._none
             for piece in split(document.text, done, span.stop, _PIECE_CHARS):  # without the overlap
                 text = document.text[piece.start : piece.stop]
                 rows.append((number, span.start, self._model.embed(text), english))
+                english = self._none
             done = span.stop
         return self._tag + np.array(rows, self._layout).tobytes()
 
-    def _in_english(self, text: str) -> Any:
-        """The English model's vector, or zeros for text in another language."""
+    def _is_english(self, text: str) -> bool:
         is_latin = sum(char > "\u024f" and char.isalpha() for char in text) * 10 < len(text)
         if not (self._english and is_latin and language_of(text, least=2) == ENGLISH):
-            return self._none
+            return False
         # A few keywords, or a language with no list of stop words, are taken for English too.
-        is_sure = _ONLY_ENGLISH.search(text) or self._english.knows_the_words(text)
-        return self._english.embed(text) if is_sure else self._none
+        return bool(_ONLY_ENGLISH.search(text)) or self._english[0].knows_the_words(text)
