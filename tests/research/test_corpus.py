@@ -203,7 +203,7 @@ def test_the_corpus_command_lists_shows_and_searches(tmp_path, capsys, monkeypat
     listed = [json.loads(line) for line in fleet("list", folder, "--json").out.splitlines()]
     assert [file["status"] for file in listed] == ["partly read", "read", "unread"]
     assert "partly read: b.bin: it is not text" in fleet("list", folder).out
-    assert fleet("show", folder, "a.zip").out == "The walrus naps.[2J\n"
+    assert fleet("show", folder, "a.zip").out == "The walrus naps.\n"
     assert "damaged" in fleet("show", folder, "d.pdf", code=1).err
     assert "Did you mean 'c.md'" in fleet("show", folder, "c.m", code=1).err
     assert "1. a.zip, in/a.txt, line 1" in fleet("search", folder, "walrus").out

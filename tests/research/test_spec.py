@@ -5,6 +5,7 @@ import pytest
 from fleet.core.errors import FleetError
 from fleet.research.answers.answer_form import filled, schema, typed
 from fleet.research.answers.fields import Field
+from fleet.research.questions import read_questions
 from fleet.research.spec import load_spec
 from fleet.research.tables.template import Template
 
@@ -70,6 +71,17 @@ def test_the_usual_slips_in_an_answers_shape_cost_no_turn():
     blank = {"citations": [], "reason": "", "value": None}
     answer = filled(list("abc"), given)
     assert answer == {"a": blank, "b": blank, "c": {"citations": [citation], "reason": "", "value": 1}}
+
+
+def test_null_in_quotation_marks_is_no_value_unless_a_source_is_cited_for_it():
+    given = {"a": "null", "b": {"value": "null"}, "c": {"value": "null", "citations": [{"source": "a", "quote": "q"}]}}
+    assert [claim["value"] for claim in filled(list("abc"), given).values()] == [None, None, "null"]
+
+
+def test_a_terminals_colour_codes_are_no_part_of_a_header_or_a_question(tmp_path):
+    (tmp_path / "q.csv").write_text("\x1b[1mquestion\x1b[0m\n\x1b[32mIs [1m] a \x1b[38;5;9mrange\x1b[m?\x1b[K\n")
+    rows = read_questions(load_spec(tmp_path / "q.csv", web=True), {}).rows
+    assert [row.text for row in rows] == ["Is [1m] a range?"]
 
 
 def test_each_sheet_has_its_own_default_output(tmp_path):

@@ -109,11 +109,12 @@ class _Claim(pydantic.BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _as_object(cls, claim: Any) -> Any:
-        """Models give a bare null, or an object as a string of JSON. Correcting them would cost a turn."""
+        """Models give a bare null, null as a string, or an object as one. Correcting them would cost a turn."""
         if isinstance(claim, str) and claim.startswith("{"):
             with contextlib.suppress(ValueError):
                 claim = json.loads(claim)
-        return claim if isinstance(claim, dict) else {"value": claim}
+        claim = claim if isinstance(claim, dict) else {"value": claim}
+        return claim | {"value": None} if claim.get("value") == "null" and not claim.get("citations") else claim
 
 
 _CLAIMS = pydantic.TypeAdapter(dict[str, _Claim])

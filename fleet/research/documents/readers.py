@@ -9,7 +9,7 @@ from fleet.research.documents.formats import archive
 from fleet.research.documents.reading import Reading
 from fleet.research.documents.text import decode
 
-VERSION = 2
+VERSION = 3
 """Raise it when a reader's text changes, so that indexes are built again."""
 
 _BY_CONTENT = {

@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 MAX_TEXT_BYTES = 50 * 2**20
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\xad\u200b\ufeff\ufffe\ud800-\udfff]")
+# A terminal's colour codes, and single characters.
+_INVISIBLE = re.compile("\x1b\\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f\xad\u200b\ufeff\ufffe\ud800-\udfff]")
 _DIGIT_PATTERN = re.compile(r"0[0\- ]*0")
 _LIGATURE = re.compile("[\ufb00-\ufb06]")
 
