@@ -9,6 +9,7 @@ from fleet import Cluster
 from fleet.cli import main
 from fleet.testing.server import ScriptedServer
 from tests.research.scripts import careful, checking, is_checker
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -85,6 +86,8 @@ def desk(backend, tmp_path, monkeypatch, capsys):
     yield desks[-1]
     for job in cluster.jobs(only_open=True):
         cluster.cancel(job.spec.id)
+    # Otherwise the next test could count a late request of this one's as its own.
+    wait_until(lambda: not (cluster.jobs(only_open=True) or server.held))
     assert not server.violations
 
 

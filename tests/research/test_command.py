@@ -14,7 +14,7 @@ import pytest
 from fleet import Cluster
 from fleet.cli import main
 from fleet.testing.server import Call, Failure, Reply
-from tests.research.scripts import careful, cited
+from tests.research.scripts import careful, cited, thorough
 from tests.support.waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "research"
@@ -312,9 +312,16 @@ def test_rows_of_a_cancelled_job_are_not_attempted_and_are_asked_next_time(desk)
 
 def test_economy_sends_the_turns_as_batches(desk):
     table(desk, 2)
-    before = len(desk.server.batches)
-    assert statuses(desk.research("--economy")) == ["answered"] * 2
-    assert len(desk.server.batches) >= before + 2
+    assert statuses(desk.research("--economy", "--no-verify")) == ["answered"] * 2
+    assert [bool(request.batch_id) for request in desk.requests()] == [True] * 4
+
+
+def test_under_economy_the_checker_waits_for_a_batch_too(desk):
+    desk.script = thorough
+    desk.fleet("research", "docs", "--ask", "What?", "--exclude", "otter.md", "--economy", "--detach")
+    job = desk.cluster.job(job_in(desk.said))
+    wait_until(lambda: (now := job.progress()).runs == 2 and now.runs_in_batches == 1)
+    assert [bool(request.batch_id) for request in desk.requests()] == [True]
 
 
 def test_ones_own_agent_runs_over_the_table_and_its_output_model_gives_the_columns(desk):
