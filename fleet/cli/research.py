@@ -26,6 +26,7 @@ from fleet.research import collecting
 from fleet.research.agents import DEFAULT_MODEL
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Status
+from fleet.research.cells import Summary
 from fleet.research.driver import Options, Research
 from fleet.research.edits import take_edits
 from fleet.research.ledger.ledger import Ledger
@@ -149,14 +150,16 @@ def _finish(
     """Write the job's own files, after a forecast if there are `slots`. A few failed rows do not fail the command."""
     spec = sheet.heading.spec
     view.edited(take_edits(ledger, spec.output, even_if_foreign=False))
-    summary = sheet.summary()
+    left = spec.output.exists() and all(result.status is Status.NOT_ATTEMPTED for result in sheet.results())
+    summary = sheet.summary() if left else Summary()
+    if not left:
+        view.edited(write_outputs(ledger, sheet, progress, spec.out, spec.report, summary.add))
     view.conclude(sheet, summary, progress, fresh=getattr(args, "fresh", False))
     if slots:
         view.look_ahead(sheet, summary, slots)
-    if summary.statuses.keys() == {Status.NOT_ATTEMPTED} and spec.output.exists():
+    if left:
         show(f"No row has finished, so {spec.output.name} is left as it was.")
     else:
-        view.edited(write_outputs(ledger, sheet, progress, spec.out, spec.report))
         view.wrote(spec.out, spec.report)
     stopped = following.conclude(job, progress, args) if job and progress else 0
     return stopped or int(not summary.usable)

@@ -71,7 +71,8 @@ _SOME_FIELDS = """
 class _TwoRounds(Permission):
     """The tree's limit on runs cannot do this, since researchers would use up what is meant for the checker."""
 
-    def check(self, call: ToolCall, tool: Tool) -> Allowed | Denied:
+    # Async, since a plain function would get a thread for every tool call.
+    async def check(self, call: ToolCall, tool: Tool) -> Allowed | Denied:
         if call.name == "researcher_batch" and (caller := current_caller.get()):
             state = caller.state
             started = (entry.call for entry in state.history if isinstance(entry, ToolResult) and entry.child_ids)

@@ -126,10 +126,10 @@ class Summary:
     def of(cls, results: Iterable[Result]) -> "Summary":
         summary = cls()
         for result in results:
-            summary._add(result)
+            summary.add(result)
         return summary
 
-    def _add(self, result: Result) -> None:
+    def add(self, result: Result) -> None:
         status, broken = result.status, (Status.FAILED, Status.NOT_ATTEMPTED)
         self.statuses[status] += 1
         self.cost += result.cost or 0

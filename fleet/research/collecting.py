@@ -84,8 +84,11 @@ def unfinished(submission: Submission, cluster: Cluster, submitter_gone: bool) -
     return None if progress.ended or progress.status == JobStatus.CANCELLED else job
 
 
-def without_sheet(job: Job) -> tuple[Heading, Iterator[Result]]:
-    """Any job's results, with each prompt in place of the table's columns, which only its submitter has."""
+def without_sheet(job: Job, with_runs: bool = False) -> tuple[Heading, Iterator[Result]]:
+    """Any job's results, with each prompt in place of the table's columns, which only its submitter has.
+
+    Only a report shows each row's runs.
+    """
     submitted = job.progress().spec
     about = submitted.meta.get("research") or {"agent": submitted.name, "fields": [ANSWER]}
     spec = Spec.model_validate({"input": job.id, **about})
@@ -93,7 +96,9 @@ def without_sheet(job: Job) -> tuple[Heading, Iterator[Result]]:
     def results() -> Iterator[Result]:
         for item in job.results(wait=False):
             if item.state and item.status.finished:
-                outcome = outcome_of(spec, spec.fields, wait_for(tree_of(item.state)))
+                needs_tree = item.state.child_ids and (with_runs or spec.model)
+                tree = wait_for(tree_of(item.state)) if needs_tree else [item.state]
+                outcome = outcome_of(spec, spec.fields, tree, with_runs)
             else:
                 outcome = Outcome(status=Status.NOT_ATTEMPTED, reason=item.error or "it has not finished")
             names = [value.name for value in outcome.values] or [field.name for field in spec.fields]

@@ -112,7 +112,8 @@ class Research:
         self._step: Step | None = None
         self._spent = options.spent
         escalation = self.sheet.heading.spec.escalate
-        self._models = [None, escalation] if escalation else [None]  # for which a job may still be submitted
+        # Those for which a job may still be submitted, with None for the spec's own.
+        self._models: list[str | None] = [None, escalation] if escalation else [None]
         self._may_take_over = True
 
     def __enter__(self) -> Self:
@@ -168,6 +169,8 @@ class Research:
                 self.redone = redo(self.sheet, self.options.redo)
                 reuse = self.sheet.reuse(self.prepared.search)
             self.reuse = self.reuse if self.progress else reuse
+            if reuse.rows == self.sheet.size() - self.sheet.skipped():  # which saves a pass over the table
+                self._models = [model for model in self._models if model]
         for earlier, job in unfinished[:1]:
             job.resume(self.sheet.heading.spec.budget, detach=self.options.detach)
             return Step(job, earlier, len(earlier.waiting()), resumed=True)

@@ -29,6 +29,7 @@ _MARKUP = re.compile(r'[][{}<>`":/#|*]')
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z]\w+")
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:,\d{3})*(?:\.\d+)?(?![\w-])")
 _DATE = re.compile(r"\b[12]\d{3}(?:-\d\d-\d\d)?\b")
+_FREE = Price(0, 0)
 _NOTHING: Json = {"value": None, "citations": []}
 
 
@@ -41,7 +42,7 @@ class Offline(Model):
 
     @property
     def price(self) -> Price:
-        return Price(0, 0)
+        return _FREE
 
     async def complete(self, request: Request) -> Completion:
         task = Task.of(request.state)
@@ -71,7 +72,8 @@ class Offline(Model):
         return "" if field.name == "answer" else f"{field.name} {field.description}"
 
     def _plan(self, request: Request, question: str, fields: list[Field]) -> list[tuple[str, Json]]:
-        parts = [part for part in _JOINT.split(question) if terms(part)]
+        parts = _JOINT.split(question)
+        parts = list(filter(terms, parts)) if len(parts) > 1 else parts
         batch = next((tool for tool in request.setup.tools if tool["name"] == "researcher_batch"), None)
         most = batch["input_schema"]["properties"]["items"]["maxItems"] if batch else 1
         if 1 < len(parts) <= most and [field.type for field in fields] == ["text"]:

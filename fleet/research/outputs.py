@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,12 +24,26 @@ from fleet.stores.redis.snapshots import Progress
 
 
 def write_outputs(
-    ledger: Ledger, sheet: Sheet, progress: Progress | None = None, out: Path | None = None, report: Path | None = None
+    ledger: Ledger,
+    sheet: Sheet,
+    progress: Progress | None = None,
+    out: Path | None = None,
+    report: Path | None = None,
+    each: Callable[[Result], None] = lambda result: None,
 ) -> Edits | None:
-    """A person's edits in ``out`` are taken in first, and returned. ``progress`` is for the report's figures."""
+    """A person's edits in ``out`` are taken in first, and returned. ``progress`` is for the report's figures.
+
+    ``each`` sees the rows that go into ``out``, which saves its caller a pass over them.
+    """
+
+    def results() -> Iterator[Result]:
+        for result in sheet.results():
+            each(result)
+            yield result
+
     spec, edits = sheet.heading.spec, None
     if out and is_parquet(out):
-        _write_parquet(out, sheet.heading, sheet.results())
+        _write_parquet(out, sheet.heading, results())
         out = None
     check_destinations(spec.input, out, report, spec.fill)
     if out:
@@ -38,7 +52,7 @@ def write_outputs(
         with transaction(ledger.db), replacing(out) as draft:
             written = Written(ledger, out)
             write = _fill_form if spec.fill and out.suffix.lower() in WORKBOOK_SUFFIXES else _write_table
-            written.save(write(sheet, out, draft, written), file_digest(draft))
+            written.save(write(sheet, results(), out, draft, written), file_digest(draft))
     if report:
         write_report(report, sheet.heading, sheet.results(), _about_job(progress))
     return edits
@@ -58,7 +72,7 @@ def write_job(job: Job, out: Path | None, report: Path | None) -> None:
         with replacing(out) as draft:
             write_table(draft, out.suffix.lower(), *collecting.without_sheet(job))
     if report:
-        write_report(report, *collecting.without_sheet(job), _about_job(before))
+        write_report(report, *collecting.without_sheet(job, with_runs=True), _about_job(before))
     collecting.release(job, before)
 
 
@@ -81,13 +95,13 @@ def _about_job(progress: Progress | None) -> dict[str, object]:
     return job
 
 
-def _write_table(sheet: Sheet, out: Path, draft: Path, written: Written) -> Layout:
+def _write_table(sheet: Sheet, results: Iterable[Result], out: Path, draft: Path, written: Written) -> Layout:
     columns, has_notes = Columns(sheet.heading), written.has_notes()
     taken = {*columns.own, *columns.fields.values(), *columns.about.values()}
     added = [name for name in (written.layout.added if written.layout else ()) if name not in taken]
 
     def with_notes() -> Iterator[Result]:
-        for result in sheet.results():
+        for result in results:
             row = result.row
             row.cells += [""] * len(added)
             notes = written.notes(result.key or result.name, result.name, sheet.has_row) if has_notes else {}
@@ -102,7 +116,7 @@ def _write_table(sheet: Sheet, out: Path, draft: Path, written: Written) -> Layo
     return Layout(heading=sheet.heading, added=added)
 
 
-def _fill_form(sheet: Sheet, out: Path, draft: Path, written: Written) -> Layout:
+def _fill_form(sheet: Sheet, results: Iterable[Result], out: Path, draft: Path, written: Written) -> Layout:
     """While the form is the same, an earlier copy is filled further, so that all a person did to it stays."""
     from fleet.research.forms.fill import fill
     from fleet.research.forms.form import read_form
@@ -113,7 +127,7 @@ def _fill_form(sheet: Sheet, out: Path, draft: Path, written: Written) -> Layout
     source = out if is_copy else spec.input
     rows = {row.name: row for row in read_form(source, spec.ask, spec.sheet, spec.fields).rows}
     answers = []
-    for result in (result for result in sheet.results() if result.name in rows):
+    for result in (result for result in results if result.name in rows):
         row, before = rows[result.name], next(written.versions(result.name), None) if is_copy else None
         now = WrittenRow(result.name, "", result.key or result.name, sheet.heading.corpus, {}, {})
         now = replace(now, texts=before.texts, outcomes=before.outcomes) if before else now

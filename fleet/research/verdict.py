@@ -19,7 +19,7 @@ from fleet.research.spec import Spec
 _TASK_CHARS = 300
 
 
-def outcome_of(spec: Spec, fields: Sequence[Field], tree: Sequence[State]) -> Outcome:
+def outcome_of(spec: Spec, fields: Sequence[Field], tree: Sequence[State], with_runs: bool = True) -> Outcome:
     """``fields`` are those that the row was asked for, and ``tree`` is its root and every run below it."""
     root = tree[0]
     assert root.stop, "only a finished row has an outcome"
@@ -31,7 +31,7 @@ def outcome_of(spec: Spec, fields: Sequence[Field], tree: Sequence[State]) -> Ou
         run_id=root.id,
         trace_id=root.record.trace_id,
         began=began / 1e6,
-        runs=[_run(state, began) for state in tree],
+        runs=[_run(state, began) for state in tree] if with_runs else [],
         model=spec.model or "",
         unchecked=not spec.verify,
         semantic=spec.semantic,

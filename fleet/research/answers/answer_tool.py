@@ -42,9 +42,9 @@ class AnswerTool(DirectTool):
         self._corpus, self._build_checker = corpus, build_checker
         about = (
             "Give the final answer, once you have the evidence, and with no other tool call. Each field has citations, "
-            "a reason of one short sentence, and a value. In a citation, source is the document's name or the page's "
-            "URL exactly as you were given it, and quote is its words. What the sources do not say has no citations "
-            "and the value null."
+            "a reason of one short sentence, and a value, which is the answer alone. In a citation, source is the "
+            "document's name or the page's URL exactly as you were given it, and quote is its words. What the sources "
+            "do not say has no citations and the value null."
         )
         super().__init__("answer", about, answer_form.schema(fields, all_required))
 
@@ -57,8 +57,9 @@ class AnswerTool(DirectTool):
                 raise
             raise FatalToolError(f"The model cannot fill in its answer. Try a stronger --model. {error}") from None
         values, sources = await self._checked(form, state)
-        if not _times_told(state, SENT_BACK) and (problems := await asyncio.to_thread(_feedback, values, sources)):
-            raise ToolError(problems)
+        unsupported = {key: value for key, value in values.items() if value.status is Status.UNSUPPORTED}
+        if unsupported and not _times_told(state, SENT_BACK):
+            raise ToolError(await asyncio.to_thread(_feedback, unsupported, sources))
         context.finish(_final(form, values, state))
         return "Recorded."
 
@@ -129,19 +130,15 @@ def _if_all_was_read(value: Value, files: Sequence[File], read: set[tuple[str, i
     return value if value.status is Status.NOT_FOUND else value.marked(Status.ANSWERED, "")
 
 
-def _feedback(values: Mapping[str, Value], sources: Sources) -> str:
-    """What to tell the model about the values that it gave without support, or nothing."""
+def _feedback(unsupported: Mapping[str, Value], sources: Sources) -> str:
     lines = []
-    for key, value in values.items():
-        if value.status is Status.UNSUPPORTED:
-            lines += [f"- {key}: {objection}" for objection in value.objections]
-            nearest = (sources.nearest(citation) for citation in value.citations[:4] if citation.problem)
-            lines += [f"  {advice}" for advice in dict.fromkeys(nearest) if advice]
-    if not lines:
-        return ""
+    for key, value in unsupported.items():
+        lines += [f"- {key}: {objection}" for objection in value.objections]
+        nearest = (sources.nearest(citation) for citation in value.citations[:4] if citation.problem)
+        lines += [f"  {advice}" for advice in dict.fromkeys(nearest) if advice]
     advice = (
         "You have one more try. Look again if you need to, then give every field again: "
-        "with quotes copied word for word, or null if no source says it."
+        "with citations whose quotes are copied word for word, or null if no source says it."
     )
     return "\n".join([SENT_BACK, *lines, advice, sources.listing()])
 

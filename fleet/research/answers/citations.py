@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from fleet.research.answers import figures
@@ -70,8 +71,7 @@ class Sources:
     def is_superseded(self, source: str) -> bool:
         """Whether the file says so at its head."""
         document = self._documents(source)
-        lines = [line for line in document.text[:1000].splitlines() if line.strip()] if document else []
-        return bool(_SUPERSEDED.search("\n".join(line[:200] for line in lines[:_HEADING_LINES])))
+        return bool(document and _says_superseded(document.text[:1000]))
 
     def nearest(self, citation: Citation) -> str:
         """The retrieved sentence that is most like a rejected quote, as advice, or nothing."""
@@ -94,6 +94,12 @@ class Sources:
         if not (lines := list(dict.fromkeys(sources))[:_MOST_LISTED]):
             return "Nothing that can be quoted has been retrieved yet."
         return "\n".join(["Sources that can be quoted include:", *lines])
+
+
+@lru_cache(maxsize=256)
+def _says_superseded(head: str) -> bool:
+    lines = [line[:200] for line in head.splitlines() if line.strip()]
+    return bool(_SUPERSEDED.search("\n".join(lines[:_HEADING_LINES])))
 
 
 def _trigrams(text: str) -> set[str]:

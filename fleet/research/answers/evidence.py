@@ -40,7 +40,8 @@ async def tree_of(state: State) -> list[State]:
     async def below(child_id: str) -> list[State]:
         return await tree_of(await state.achild(child_id))
 
-    return [state, *(run for tree in await asyncio.gather(*map(below, state.child_ids)) for run in tree)]
+    trees = await asyncio.gather(*map(below, state.child_ids)) if state.child_ids else []
+    return [state, *(run for tree in trees for run in tree)]
 
 
 def text_in(result: ToolResult) -> str:

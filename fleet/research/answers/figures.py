@@ -60,6 +60,8 @@ def _numbers_follow(wanted: list[set[float]], sentences: str, wording: str) -> b
     """``wording`` may name the unit that the numbers are in."""
     for text in _spellings(sentences) if wanted else ():
         stated = {*set[float]().union(*_numbers(text)), *map(float, re.findall(r"(?<![\d.,])\d{1,30}", text))}
+        if not (wanted := [ways for ways in wanted if ways.isdisjoint(stated)]):
+            break
         exact = stated | {n / scale for scale in _SCALES if _names(_SCALES[scale], wording) for n in stated}
         spans = [days for unit, days in _DAYS.items() if _names(unit, text)]
         units = [days for unit, days in _DAYS.items() if _names(unit, wording)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class Status(StrEnum):
@@ -37,7 +37,7 @@ class Value(BaseModel):
     value: Any = None
     reason: str = ""
     """How the value follows from its quotes, in the model's words."""
-    citations: list[Citation] = []
+    citations: list[Citation] = Field(default_factory=list)  # A plain [] would be deep-copied for each value.
     problem: str = ""
     """Why the value is unsupported, partial or failed, when no citation is at fault."""
 
@@ -70,7 +70,7 @@ class Run(BaseModel):
 
 class Outcome(BaseModel):
     status: Status
-    values: list[Value] = []
+    values: list[Value] = Field(default_factory=list)
     """Empty if the run as a whole failed."""
     reason: str = ""
     """Why it failed or was not attempted."""
@@ -79,10 +79,10 @@ class Outcome(BaseModel):
     trace_id: str = ""
     began: float = 0
     """Seconds since the epoch."""
-    runs: list[Run] = []
-    queries: list[str] = []
+    runs: list[Run] = Field(default_factory=list)
+    queries: list[str] = Field(default_factory=list)
     """What its agents searched the corpus for."""
-    seen: list[str] = []
+    seen: list[str] = Field(default_factory=list)
     """The files of which they were shown anything."""
     model: str = ""
     unchecked: bool = False
@@ -94,16 +94,17 @@ class Outcome(BaseModel):
         return self.began, self.began + max((run.end for run in self.runs), default=0)
 
     def value(self, name: str) -> Value:
-        whole = Value(name=name, status=self.status, problem=self.reason) if not self.values else None
-        return whole or next(value for value in self.values if value.name == name)
+        if not self.values:
+            return Value(name=name, status=self.status, problem=self.reason)
+        return next(value for value in self.values if value.name == name)
 
 
 def row_status(values: Iterable[Value]) -> Status:
     statuses = {value.status for value in values}
-    if Status.UNSUPPORTED in statuses:
-        return Status.UNSUPPORTED
     if len(statuses) == 1:
         return statuses.pop()
+    if Status.UNSUPPORTED in statuses:
+        return Status.UNSUPPORTED
     if statuses & {Status.ANSWERED, Status.PARTIAL}:
         return Status.PARTIAL
     return Status.FAILED if Status.FAILED in statuses else Status.NOT_ATTEMPTED

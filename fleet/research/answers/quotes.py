@@ -124,7 +124,11 @@ def widened(document: Document, quote: range) -> range:
     """The whole sentences that hold ``quote``, so that no "It is not true that" can be left out."""
     text = document.text
     first, last = max(quote.start - REACH, 0), min(quote.stop + REACH, len(text))
-    breaks = list(_breaks(document, first, last))
+    breaks = []
+    for at in _breaks(document, first, last):
+        breaks.append(at)
+        if at >= quote.stop:
+            break
     # A sentence that is out of reach is cut between words.
     first = max(text.find(" ", first, quote.start), first) if first else 0
     last = max(text.rfind(" ", quote.stop, last), quote.stop) if last < len(text) else last

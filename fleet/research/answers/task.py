@@ -1,5 +1,6 @@
 """What one row's lead is asked. A job's rows share one agent, so what differs between them is in the prompt."""
 
+import contextlib
 from typing import Self
 
 import pydantic
@@ -22,7 +23,7 @@ class Task(pydantic.BaseModel):
     """The keys of the answer form to fill, if not all."""
     documents: list[str] | None = None
     """The only files that the row may use."""
-    passages: list[Json] = []
+    passages: list[Json] = pydantic.Field(default_factory=list)
     """The whole text of those files, if they are short."""
 
     @property
@@ -34,10 +35,10 @@ class Task(pydantic.BaseModel):
     @classmethod
     def parse(cls, prompt: str) -> Self:
         question, mark, details = prompt.rpartition(_MARK)
-        try:
-            return cls.model_validate_json(details if mark else "").model_copy(update={"question": question})
-        except pydantic.ValidationError:
-            return cls(question=prompt)
+        if mark:
+            with contextlib.suppress(pydantic.ValidationError):
+                return cls.model_validate_json(details).model_copy(update={"question": question})
+        return cls(question=prompt)
 
     @classmethod
     def of(cls, state: State) -> Self:

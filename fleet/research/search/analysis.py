@@ -7,7 +7,6 @@ also means that a passage whose language was mistaken is still found.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
 from functools import cache, lru_cache, reduce
 from itertools import chain
 
@@ -60,15 +59,19 @@ def tokens(text: str, language: str) -> PreTokenizedString | str:
     return _stemmer(language, other_scripts).pre_tokenize(text) if other_scripts or language != ENGLISH else text
 
 
-def query_terms(text: str, languages: Iterable[str]) -> list[frozenset[str]]:
+def query_terms(text: str, languages: tuple[str, ...]) -> list[frozenset[str]]:
     """For each telling word of a query, its stems in the languages of the corpus."""
-    languages, text = sorted(languages), _normal(clean(text))
-    votes = Counter(language for word in _words().analyze(text) for language in _stopword_in(word))
-    own = max([ENGLISH, *languages], key=votes.__getitem__)
-    words = [word for word in _words().analyze(text) if _stemmer(own, True).analyze(word)]
-    words += map("".join, _HYPHENATED.findall(text))
-    stems = (frozenset(stem for each in languages for stem in _stemmer(each, True).analyze(word)) for word in words)
-    return [variants for variants in stems if variants]
+    text = _normal(clean(text))
+    words = _words(not text.isascii()).analyze(text)
+    votes = Counter(chain.from_iterable(map(_stopword_in, words)))
+    own = max([ENGLISH, *sorted(languages)], key=votes.__getitem__)
+    words = [*(word for word in words if _stems(word, (own,))), *map("".join, _HYPHENATED.findall(text))]
+    return [stems for word in words if (stems := _stems(word, languages))]
+
+
+@lru_cache(maxsize=20_000)
+def _stems(word: str, languages: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(stem for language in languages for stem in _stemmer(language, True).analyze(word))
 
 
 def fragments(text: str) -> list[str]:
@@ -84,7 +87,7 @@ def needs_fragments(text: str, language: str) -> bool:
 
 def terms(text: str) -> list[str]:
     """The words of English ``text`` as the index knows them."""
-    return _stemmer(ENGLISH, True).analyze(_normal(clean(text)))
+    return _stemmer(ENGLISH, not text.isascii()).analyze(_normal(clean(text)))
 
 
 def _normal(text: str) -> str:
@@ -95,7 +98,7 @@ def _normal(text: str) -> str:
     return _UNSPACED.sub(lambda run: f" {' '.join(run[0][at : at + 3] for at in range(len(run[0]) - 2))} ", text)
 
 
-def _splitter(other_scripts: bool = True) -> TextAnalyzerBuilder:
+def _splitter(other_scripts: bool) -> TextAnalyzerBuilder:
     """On Latin text the two tokenizers agree, and the simple one is several times as fast."""
     pattern = rf"[{_IDEOGRAPHS}]|[\p{{L}}\p{{M}}\p{{N}}--{_IDEOGRAPHS}]+"
     words = Tokenizer.regex(pattern) if other_scripts else Tokenizer.simple()
@@ -103,8 +106,8 @@ def _splitter(other_scripts: bool = True) -> TextAnalyzerBuilder:
 
 
 @cache
-def _words() -> TextAnalyzer:
-    return _splitter().build()
+def _words(other_scripts: bool) -> TextAnalyzer:
+    return _splitter(other_scripts).build()
 
 
 def _stopwords(language: str) -> Filter:

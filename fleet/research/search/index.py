@@ -11,12 +11,13 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import lru_cache
 from itertools import pairwise, product
 from pathlib import Path
 
 import orjson
 import tantivy
-from tantivy import Occur, Query
+from tantivy import DocAddress, Occur, Query
 
 from fleet.core.errors import FleetError
 from fleet.core.records import digest
@@ -56,7 +57,6 @@ class Index:
         self._directory = cache_home / "fleet" / digest(_FORMAT, identity)
         self._schema = _schema()
         self._writer: tantivy.IndexWriter | None = None
-        self._languages: list[str] = []
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -74,7 +74,7 @@ class Index:
                 raise FleetError(f"The corpus index is damaged: {error}. Delete {self._directory}.") from None
             self._index.register_tokenizer("words", analysis.default_analyzer())
             self._index.config_reader("manual")
-            self._searcher = self._index.searcher()
+            self._take_snapshot()
             try:
                 yield
             finally:
@@ -90,8 +90,14 @@ class Index:
             writer.commit()
             writer.wait_merging_threads()
             self._index.reload()
-            self._searcher = self._index.searcher()
-        self._languages = [each for each in analysis.LANGUAGES if self._searcher.doc_freq("language", each)]
+            self._take_snapshot()
+
+    def _take_snapshot(self) -> None:
+        searcher = self._searcher = self._index.searcher()
+        self._languages = tuple(each for each in analysis.LANGUAGES if searcher.doc_freq("language", each))
+        # Each call of the searcher gives up the GIL, and on a busy worker waits far longer to get it back than it ran.
+        self._count = lru_cache(maxsize=50_000)(searcher.doc_freq)
+        self._passage = lru_cache(maxsize=500)(lambda *at: orjson.loads(searcher.doc(DocAddress(*at))["record"][0]))
 
     def remove(self, name: str) -> None:
         self._writing().delete_documents_by_term("source", name)
@@ -129,7 +135,7 @@ class Index:
         return self._searcher.doc(found[0][1])["record"][0] if found else None
 
     def each(self, kind: Kind) -> Iterator[tuple[str, bytes]]:
-        most = max(self._searcher.doc_freq("kind", int(kind)), 1)
+        most = max(self._count("kind", int(kind)), 1)
         found = self._searcher.search(self._term("kind", int(kind)), most, count=False).hits
         return ((doc["source"][0], doc["record"][0]) for doc in (self._searcher.doc(at) for _, at in found))
 
@@ -139,8 +145,8 @@ class Index:
     def search(self, text: str, limit: int, within: Collection[str] | None, without: Collection[str]) -> list[Hit]:
         """BM25. A score of about 1 means that the passage has every word of the query."""
         words = analysis.query_terms(text, self._languages)[:_MAX_QUERY_TERMS]
-        total = self._searcher.doc_freq("kind", int(Kind.PASSAGE))
-        uses = {stem: self._searcher.doc_freq("text", stem) for stems in words for stem in stems}
+        total = self._count("kind", int(Kind.PASSAGE))
+        uses = {stem: self._count("text", stem) for stems in words for stem in stems}
         counts = {stems: max(map(uses.__getitem__, stems)) for stems in words}
         # In a large corpus, a word that is everywhere costs most of a search's time and says almost nothing.
         most = total if within is not None else max(total // 5, 5000)
@@ -151,7 +157,7 @@ class Index:
             bonuses += _best([Query.phrase_query(self._schema, "text", list(form)) for form in forms])
         matches = [self._any("text", stems) for stems in telling]
         for fragment in dict.fromkeys(analysis.fragments(text)[:_MAX_QUERY_TERMS] if words else ()):
-            if 0 < self._searcher.doc_freq("fragments", fragment) <= most:
+            if 0 < self._count("fragments", fragment) <= most:
                 matches.append(Query.boost_query(self._term("fragments", fragment), _FRAGMENT_WEIGHT))
         clauses = [(Occur.Must, Query.boolean_query([(Occur.Should, match) for match in matches]))]
         clauses += [(Occur.Should, Query.boost_query(bonus, _BONUS_WEIGHT)) for bonus in bonuses]
@@ -161,8 +167,7 @@ class Index:
             clauses.append((Occur.MustNot, self._sources(without)))
         found = self._searcher.search(Query.boolean_query(clauses), limit, count=False).hits
         full = sum(math.log(1 + (total - count + 0.5) / (count + 0.5)) for count in counts.values())
-        stored = ((orjson.loads(self._searcher.doc(at)["record"][0]), score) for score, at in found)
-        return [Hit(**{**record, "score": score / full}) for record, score in stored]
+        return [Hit(**self._passage(at.segment_ord, at.doc) | {"score": score / full}) for score, at in found]
 
     def _writing(self) -> tantivy.IndexWriter:
         if self._writer is None:
