@@ -77,6 +77,10 @@ def measure(folder, size, link):
         scrolling(page)
         opening(page, f"A grid of {size:,} rows", f"{url}#/research/{table}", GRID, COUNTS)
         scrolling(page)
+        for name in ("first", "second"):
+            began = time.perf_counter()
+            api.json(f"/v1/research/{table}/matches", words="question 7")
+            print(f"  its {name} search for words: {time.perf_counter() - began:.1f} s", flush=True)
         opening(page, "Its report", (folder / "report.html").as_uri(), GRID, times=1)
         scrolling(page)
 

@@ -11,7 +11,7 @@ import functools
 import inspect
 import operator
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import msgpack
@@ -72,10 +72,16 @@ def unpack_entries(packed: bytes) -> list[Entry]:
     return [_from_values(_ENTRY_TYPES.get(kind) or _unknown(kind), values) for kind, *values in unpack(packed)]
 
 
-def entry_of(stored: list[Any]) -> Entry:
-    """One element of an unpacked chunk, for a reader who needs only a few of many."""
-    entry: Entry = _from_values(_ENTRY_TYPES.get(stored[0]) or _unknown(stored[0]), stored[1:])
-    return entry
+def split_entries(packed: bytes) -> Iterator[tuple[str, bytes]]:
+    """The kind of each entry, and a chunk that holds it alone. For a reader who needs only a few of many."""
+    unpacker = msgpack.Unpacker(max_buffer_size=0)
+    unpacker.feed(packed)
+    count, start = unpacker.read_array_header(), unpacker.tell()
+    for _ in range(count):
+        unpacker.skip()
+        entry = packed[start : (start := unpacker.tell())]
+        at = 1 if entry[0] != 0xDC else 3  # after the list's header comes the kind, as a short string
+        yield entry[at + 1 : at + 1 + (entry[at] & 0x1F)].decode(), b"\x91" + entry
 
 
 def pack_record(record: Record) -> bytes:

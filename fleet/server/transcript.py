@@ -6,7 +6,7 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -34,6 +34,7 @@ from fleet.core.usage import Tally, Usage
 from fleet.stores.redis.reader import StoredRun
 from fleet.stores.redis.snapshots import decoding
 
+_BOOKKEEPING = (ToolStart.kind, Delegation.kind, Note.kind)
 MOST_PARTS = 100
 _MOST_CHILDREN = 100  # of one step; the run's children have a route of their own
 
@@ -95,6 +96,16 @@ def _is_part(block: Json) -> bool:
     return kind.endswith(("tool_use", "_tool_result")) or _is_stored_medium(block)
 
 
+def _is_approval(kind: str, chunk: bytes) -> bool:
+    note = codec.unpack_entries(chunk)[0] if kind == Note.kind else None
+    return isinstance(note, Note) and note.key.startswith((ASKED, DECIDED))
+
+
+def _decoded(shown: list[tuple[str, bytes]], step: int) -> Entry:
+    with decoding("run"):
+        return codec.unpack_entries(shown[step][1])[0]
+
+
 class Transcript:
     """Entries are decoded only as they are shown, since making the State of a very wide run takes seconds."""
 
@@ -102,40 +113,44 @@ class Transcript:
         with decoding("run"):
             self.record = codec.unpack_record(run.log[0])
             self.setup = Setup.unpack(run.setup) if run.setup else None
-            stored = [entry for chunk in run.log[1:] for entry in codec.unpack(chunk)]
+            stored = itertools.chain.from_iterable(map(codec.split_entries, run.log[1:]))
+            self._shown = [each for each in stored if each[0] not in _BOOKKEEPING or _is_approval(*each)]
         _, spend, presumed = codec.unpack(run.standing)
         self.usage = Usage.of(dict(spend), presumed)
-        self._shown = [
-            entry
-            for entry in stored
-            if entry[0] not in (ToolStart.kind, Delegation.kind)
-            and (entry[0] != Note.kind or entry[1].startswith((ASKED, DECIDED)))
-        ]
-        self.prompt, self.turns, self.stop = "", 0, cast(Stop | None, None)
-        self._asked: dict[str, str] = {}  # calls, by approval
-        self._replies: list[int] = []  # their steps
-        for index, each in enumerate(self._shown):
-            if each[0] != ToolResult.kind:
-                self._note(index, codec.entry_of(each))
-
-    def _note(self, index: int, entry: Entry) -> None:
-        if isinstance(entry, InputMessage):
-            self.prompt, self.stop = self.prompt or describe(entry.content), None
-        elif isinstance(entry, Reply):
-            self.turns, self.stop = self.turns + entry.kept, None
-            self._replies.append(index)
-        elif isinstance(entry, Rewind):
-            self.turns, self.stop = entry.turn, None
-        elif isinstance(entry, Stop):
-            self.stop = entry
-        elif isinstance(entry, Note) and entry.key.startswith(ASKED):
-            self._asked[entry.key.removeprefix(ASKED)] = entry.value
+        self._entry = functools.cache(functools.partial(_decoded, self._shown))
 
     def __len__(self) -> int:
         return len(self._shown)
 
+    def _steps_of(self, *kinds: type[Entry]) -> list[int]:
+        wanted = {each.kind for each in kinds}
+        return [index for index, (kind, _) in enumerate(self._shown) if kind in wanted]
+
+    @property
+    def prompt(self) -> str:
+        first = self._entry(0) if self._shown else None
+        return describe(first.content) if isinstance(first, InputMessage) else ""
+
+    @functools.cached_property
+    def stop(self) -> Stop | None:
+        latest = [self._entry(step) for step in self._steps_of(InputMessage, Reply, Rewind, Stop)[-1:]]
+        return next((entry for entry in latest if isinstance(entry, Stop)), None)
+
+    @property
+    def turns(self) -> int:
+        """A Stop says how many it took since the one before, so those replies need no decoding."""
+        turns, counted = 0, False
+        for step in reversed(self._steps_of(Reply, Rewind, Stop)):
+            if counted and self._shown[step][0] == Reply.kind:
+                continue
+            if isinstance(entry := self._entry(step), Rewind):
+                return turns + entry.turn
+            counted = isinstance(entry, Stop) and entry.turns > 0
+            turns += entry.turns if isinstance(entry, Stop) else isinstance(entry, Reply) and entry.kept
+        return turns
+
     def _blocks_at(self, step: int) -> list[Json]:
-        return [block for each in self._shown[step : step + 1] for block in _blocks(codec.entry_of(each))]
+        return _blocks(self._entry(step)) if step < len(self) else []
 
     def media(self, step: int) -> list[Json]:
         return list(filter(_is_stored_medium, self._blocks_at(step)))
@@ -154,13 +169,15 @@ class Transcript:
         def tools_of(reply: int) -> dict[str, str]:
             return {block["id"]: block["name"] for block in self._blocks_at(reply) if block["type"] == "tool_use"}
 
-        steps = []
-        for index, entry in enumerate(map(codec.entry_of, self._shown[offset : offset + limit]), offset):
+        steps, replies = [], self._steps_of(Reply)
+        asked = {note.key: note.value for note in map(self._entry, self._steps_of(Note)) if isinstance(note, Note)}
+        for index in range(offset, min(offset + limit, len(self))):
+            entry = self._entry(index)
             parts, total = self.parts(index, 0, MOST_PARTS)
             step = {"index": index, "kind": entry.kind, "at": timestamp(entry.at / 1e6), "parts": parts}
-            step |= {"more_parts": total - len(parts) or None} | _facts(entry, self._asked)
+            step |= {"more_parts": total - len(parts) or None} | _facts(entry, asked)
             if isinstance(entry, ToolResult):  # after a rewind, its call may be in any earlier reply
-                earlier = map(tools_of, reversed(self._replies[: bisect.bisect(self._replies, index)]))
+                earlier = map(tools_of, reversed(replies[: bisect.bisect(replies, index)]))
                 step["tool"] = next((tools[entry.call_id] for tools in earlier if entry.call_id in tools), None)
             steps.append(Step.model_validate(step))
         return steps
@@ -210,7 +227,7 @@ def _facts(entry: Entry, asked: dict[str, str]) -> Json:
         given = Decision(*entry.value)
         decision: Json = {"outcome": "approved"} if given.allowed else {"outcome": "denied", "detail": given.reason}
         decision |= {"by": given.by or None, "args": given.args}
-        return {"kind": "approval", "call_id": asked.get(entry.key.removeprefix(DECIDED)), **decision}
+        return {"kind": "approval", "call_id": asked.get(ASKED + entry.key.removeprefix(DECIDED)), **decision}
     if isinstance(entry, Rewind):
         return {"outcome": entry.reason}
     if isinstance(entry, Stop):

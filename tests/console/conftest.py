@@ -7,6 +7,7 @@ from fleet.engine.addresses import App
 from fleet.research.answers.task import Task
 from fleet.server.access import Site
 from fleet.server.listener import bind, serving
+from fleet.server.research import routes
 from fleet.server.tokens import Tokens
 from fleet.testing.server import Call, ScriptedServer
 from tests.console import app
@@ -55,6 +56,7 @@ def cluster(gates, claude):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"GATES": str(gates), "XDG_CACHE_HOME": str(gates / "cache"), **claude.env}.items():
             patch.setenv(name, value)
+        patch.setattr(routes, "_ANSWER_SECONDS", 80)  # however busy the machine, a mistake is in the answer
         with Cluster.local(app.__name__, workers=1, directory=gates / ".fleet") as cluster:
             yield cluster
             for job in cluster.jobs(only_open=True):

@@ -84,12 +84,13 @@ def shared(tmp_path_factory):
 
 def test_every_step_of_a_research_job_may_go_to_another_server(shared):
     one, other = shared.one, shared.other
+    pieces = shared.sql("SELECT count(*) FROM fleet_research_pieces")
     path = f"/v1/research/{one.upload().json()['id']}"
     assert other.json(f"{path}/files")["columns"] == ["supplier"]
     other.act(f"{path}/run", **SETTINGS, sample=1)
     assert one.json(path, wait=60)["status"] == "done" and one.json(f"{path}/forecast")["remaining"] == 2
-    assert one.act(f"{path}/run")["job"]["items"] == 2
-    assert other.values(path) == ANSWERS
+    one.act(f"{path}/run")
+    assert other.values(path) == ANSWERS and other.json(path)["job"]["items"] == 2
     for server, position in ((one, 0), (other, 1)):
         server.act(f"{path}/rows/{position}/review", field="city", action="correct", value=f"Town {position}")
     other.act(f"{path}/rows/0/review", field="staff", action="ask_again")
@@ -101,7 +102,7 @@ def test_every_step_of_a_research_job_may_go_to_another_server(shared):
         assert server.json(f"{path}/matches", words="town")["positions"] == [0, 1]
         assert "Second closing line." in server.json(f"{path}/rows/1/source", field="staff")["after"]
     assert other.delete(path).is_success and one.get(path).status_code == 404
-    assert shared.sql("SELECT count(*) FROM fleet_research_pieces") == [(0,)]
+    assert shared.sql("SELECT count(*) FROM fleet_research_pieces") == pieces
 
 
 def test_reviews_that_reach_two_servers_at_once_are_all_kept(shared):
@@ -130,7 +131,9 @@ def test_when_its_server_dies_another_finishes_the_run_and_nothing_is_paid_twice
     shared.asked.clear()
     shared.gate.clear()
     path = f"/v1/research/{doomed.upload(**SETTINGS, escalate=STRONGER).json()['id']}"
-    wait_until(lambda: other.json(f"{path}/totals")["marks"].get("answered") == 2, "the rows that are not held")
+    wait_until(
+        lambda: other.get(f"{path}/totals").json().get("marks", {}).get("answered") == 2, "the rows that are not held"
+    )
     assert other.json(path)["status"] == "running" and other.post(f"{path}/run").status_code == 409
     shared.kill(doomed)
     shared.gate.set()

@@ -85,5 +85,5 @@ def test_a_message_continues_a_finished_job_once_for_each_key(api):
     assert [api.act(f"/v1/jobs/{id}/messages", prompt="Two", key="m1")["sent"] for _ in range(2)] == [True, False]
     later = read(api, id, params={"after": cursor})
     assert "".join(event["data"]["text"] for event in later if event["kind"] == "text") == "Echo: Two"
-    assert api.finish(id)["answer"] == "Echo: Two"
+    assert (api.finish(id)["answer"], api.json(f"/v1/runs/{id}")["turns"]) == ("Echo: Two", 2)
     assert refusal(api.post(f"/v1/jobs/{api.submit('echo', prompts=['a'])}/messages", json={"prompt": "b"}))[0] == 409

@@ -44,6 +44,8 @@ def test_a_transcript_has_each_steps_time_and_cost(api):
     children = api.json(f"/v1/runs/{job['id']}/children")["runs"]
     assert [run["status"] for run in children] == ["failed", "done", "done"]
     assert api.json(f"/v1/runs/{children[0]['id']}")["lineage"] == [job["id"]]
+    run = api.json(f"/v1/runs/{job['id']}")
+    assert (run["prompt"], run["turns"], run["answer"]) == ("bad:3", 2, job["answer"])
     steps = api.json(f"/v1/runs/{job['id']}/steps")["steps"]
     assert [step["kind"] for step in steps] == ["message", "reply", *["tool_result"] * 3, "reply", "stop"]
     assert steps[1]["parts"][0]["args"] == {"prompt": "bad.0:"} and steps[1]["seconds"] >= 0
@@ -123,3 +125,4 @@ def test_a_failed_item_is_retried_and_a_subagent_is_rerun(api):
     child = api.json(f"/v1/runs/{id}.0/children")["runs"][0]["id"]
     assert {run["run_id"] for run in api.act(f"/v1/runs/{child}/rerun")["runs"]} == {child, f"{id}.0"}
     assert (api.finish(id)["status"], api.json(f"/v1/runs/{id}.0")["answer"]) == ("done", "a.0 a.1")
+    assert api.json(f"/v1/runs/{id}.0")["turns"] == 2

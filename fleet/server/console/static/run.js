@@ -108,11 +108,11 @@ export function runPane({ id, job, signal, onChange }) {
   }
 
   async function load() {
-    // Reading a very wide or long run takes the server seconds, so news of it must not keep the server at that.
+    // Reading a very wide or long run takes the server a while, so news of it must not keep the server at that.
     await sleep(busyUntil - performance.now());
     const began = performance.now();
     const [had, room] = [steps.children.length, wanted - steps.children.length];
-    const run = await get(route`runs/${id}`, {}, signal);
+    const run = await get(route`runs/${id}`, {}, signal); // first, so that an ended run never lacks its last steps
     const page = await get(route`runs/${id}/steps`, { offset: had, limit: Math.max(room, 1) }, signal);
     refill(
       header,
