@@ -11,6 +11,7 @@ from fleet.research.answers.citations import Retrieved, Sources, check_value
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.answers.figures import follows
 from fleet.research.answers.quotes import folded
+from fleet.research.answers.superseded import is_superseded
 from fleet.research.documents.document import Builder
 from fleet.research.documents.text import clean
 from fleet.research.ledger.ledger import Ledger
@@ -146,6 +147,12 @@ def checked(quotes, *pages, retrieved=None, unit="page"):
         ("takes 10-15 days", ["It takes 10\u2013\n15 days."]),
         ("Copyright 2008", ["Copyright 2008,2009 Acme."]),
         ("35 days", ["Backups are kept for 35 days."]),
+        ("offices in Lodz and Kobenhavn", ["We have offices in Łódź and København."]),
+        ('the "Services" are hosted', ["All the \u00abServices\u00bb are hosted."]),
+        ("see the policy, but not here", ["Do see [the policy](https://example.com/a_b), but _not_ here."]),
+        ("kept for 35 days and then destroyed", ["They are kept for 35 days[note 1] and then destroyed."]),
+        ("redistribute it and/or modify it", ["// You can redistribute it and/or\n// modify it."]),
+        ("is free. Use it", ["> It is free.\n .\n> Use it."]),
     ],
 )
 def test_an_honest_quote_holds_across_pages_hyphens_and_accents(quote, pages):
@@ -172,6 +179,12 @@ def test_a_short_quote_that_could_be_anywhere_counts_neither_for_nor_against():
         ("Hello. We do not:\n\n- spam\n- sell data\n\nNext.", "We do not:\n\n- spam\n- sell data"),
         ("We keep 35. We sell data in version 2. Next.", "We sell data in version 2."),
         ("Hi.\n4.2. From 1. Mai we sell data. Next.", "4.2. From 1. Mai we sell data."),
+        (
+            "Hello. We never:\n\n- Spam.\n  Ever.\n- Do sell data.\n- Lie.",
+            "We never:\n\n- Spam.\n  Ever.\n- Do sell data.",
+        ),
+        ("Terms:\n- Be kind.\nThat is all.\n\n- We sell data.", "- We sell data."),
+        ("No. Under para. 4 Prof. Ash may not sell data.", "No. Under para. 4 Prof. Ash may not sell data."),
         ("a | b\nsell data | no\nc | d", "sell data | no"),
     ],
 )
@@ -179,9 +192,55 @@ def test_a_quote_is_widened_to_its_sentence(text, sentence):
     assert checked(["sell data"], text, unit="line").citations[0].quote == sentence
 
 
+def test_a_clause_in_a_list_of_paragraphs_keeps_the_words_that_forbid_it():
+    text = "Be fair.\nThe supplier shall not:\n(a) rent data;\n(b) sell data.\nThe customer shall pay."
+    assert checked(["sell data"], text, unit="paragraph").citations[0].quote == "\n".join(text.split("\n")[1:4])
+    assert checked(["shall pay"], text, unit="paragraph").citations[0].quote == "The customer shall pay."
+
+
+@pytest.mark.parametrize(
+    ("name", "heading", "verdict"),
+    [
+        *(("a.md", f"Backups{label}", True) for label in (" (superseded)", " - Superseded", "\nStatus: Retired")),
+        *(("a.md", line, True) for line in ("DEPRECATED", "ARCHIVED - do not use", "**Superceded** see v2")),
+        *(("a.md", f"This policy {words}.", True) for words in ("is no longer in force", "has been replaced by v3")),
+        ("a.md", "Superseded on 1 March 2025", True),
+        *((name, "Backups", True) for name in ("superseded/a.md", "a_obsolete.md", "a (Superseded) 2.md")),
+        *(("a.md", line, False) for line in ("Superseded by: N/A", "Supersedes: v2", "This data is archived nightly.")),
+        *(("a.md", line, False) for line in ("OBSOLETE DEVICES", "Archived data", "Version 2 is superseded by this.")),
+        ("assets.csv", "Host: a | Status: Retired", False),
+        ("a.docx", "Version: 2 | Status: Superseded", True),
+        ("obsolete-devices.md", "Backups", False),
+    ],
+)
+def test_a_file_is_superseded_when_it_says_so_of_itself(name, heading, verdict):
+    assert is_superseded(name, f"Acme\n\n{heading}\nLogs are kept for 30 days.") is verdict
+
+
 @pytest.mark.parametrize(
     ("field", "value", "sentences", "verdict"),
     [
+        ("uptime:number", 99, "Uptime is 99.9%.", False),
+        ("cap:number", 2, "Up to 2,500,000 euros.", False),
+        ("year:number", 2009, "Copyright 2008,2009 Acme.", True),
+        ("staff:number", 120, "In 2024 120 people worked here.", True),
+        ("cap:number", 1000000, "The cap is USD 10^6.", True),
+        ("cap:number", 10, "The cap is USD 10^6.", False),
+        ("cap:number", 500000, "Clause 7 allows half a million euros.", True),
+        ("days:number", 14, "Clause 7 allows a fortnight.", True),
+        ("tests:number", 2, "Since 2020 it is tested twice a year.", True),
+        ("breaches:number", 0, "In 2025 there were no breaches.", True),
+        ("t", "35 days, by page 4", "Backups are kept for 35 days.", True),
+        ("t", "Ninety days", "Backups are kept for 35 days.", False),
+        ("t", "No one but the three owners", "Since 2020 only Ash, Elm and Oak may.", True),
+        ("c:choice(30 days|90 days)", "90 days", "Backups are kept for 30 days.", False),
+        ("c:choice(1-50|51-200)", "51-200", "We have 120 staff.", True),
+        ("day:date", "2026-03-14", "Done on 14 March 2025, and paid on 1 May 2026.", False),
+        ("day:date", "2026-05-14", "They may end it on 14 March 2026.", False),
+        ("day:date", "2026-05-14", "From 14 March to 1 May 2026.", False),
+        ("day:date", "2026-03-14", "From 14 March to 1 May 2026.", True),
+        ("day:date", "2026-03-14", "Made this 14th day of March, 2026.", True),
+        ("day:date", "2026-03-14", "Signed on March 14th, 2026.", True),
         ("days:number", 90, "Backups are kept for 35 days.", False),
         ("days:number", 90, "Backups are kept for thirty-five days.", False),
         ("days:number", 35, "Backups are kept for thirty-five days.", True),

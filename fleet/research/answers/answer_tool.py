@@ -111,7 +111,7 @@ class AnswerTool(DirectTool):
 def _if_current(value: Value, sources: Sources) -> Value:
     names = sorted({citation.source for citation in value.citations})
     if value.status is Status.ANSWERED and all(map(sources.is_superseded, names)):
-        return value.marked(Status.UNSUPPORTED, f"{names[0]} is headed as superseded; the current document must say it")
+        return value.marked(Status.UNSUPPORTED, f"{names[0]} is marked as superseded; a current document must say it")
     return value
 
 

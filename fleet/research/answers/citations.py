@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
-from fleet.research.answers import figures
+from fleet.research.answers import figures, superseded
 from fleet.research.answers.answer_form import typed
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Citation, Status, Value
@@ -20,13 +19,6 @@ CONTEXT_CHARS = 300
 _MOST_LISTED = 12
 _TOO_SHORT = "the quote is too short to show anything"
 _PLACE = re.compile(r"(line|paragraph|page)s? (\d+)(?:-\d+)?")
-_HEADING_LINES = 5
-_SUPERSEDED = re.compile(
-    r"\b(?:SUPERSEDED|OBSOLETE)\b(?! [A-Z]{3,}S\b)"
-    r"|(?i:(?:status\W+|^\W*this \w+ (?:is|was|has been) )(?:now )?(?:superseded|obsolete|withdrawn)"
-    r"|^\W*(?:superseded by \w|(?:superseded|obsolete)\W*$))",
-    re.M,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +61,8 @@ class Sources:
         return Excerpt(item.source, document, start, start + len(item.text))
 
     def is_superseded(self, source: str) -> bool:
-        """Whether the file says so at its head."""
         document = self._documents(source)
-        return bool(document and _says_superseded(document.text[:1000]))
+        return bool(document and superseded.is_superseded(source, document.text[: superseded.HEAD_CHARS]))
 
     def nearest(self, citation: Citation) -> str:
         """The retrieved sentence that is most like a rejected quote, as advice, or nothing."""
@@ -94,12 +85,6 @@ class Sources:
         if not (lines := list(dict.fromkeys(sources))[:_MOST_LISTED]):
             return "Nothing that can be quoted has been retrieved yet."
         return "\n".join(["Sources that can be quoted include:", *lines])
-
-
-@lru_cache(maxsize=256)
-def _says_superseded(head: str) -> bool:
-    lines = [line[:200] for line in head.splitlines() if line.strip()]
-    return bool(_SUPERSEDED.search("\n".join(lines[:_HEADING_LINES])))
 
 
 def _trigrams(text: str) -> set[str]:
@@ -134,7 +119,7 @@ def check_value(
         return result.marked(Status.UNSUPPORTED, str(error))
     if not checked or any(citation.problem for citation in result.citations):
         return result.marked(Status.UNSUPPORTED, "" if checked else "it has no citation")
-    given = "; ".join([question, *(f"{citation.source}; {citation.place}" for citation in result.citations)])
+    given = "; ".join([question, *(citation.source for citation in result.citations)])
     verdict = figures.follows(field, result.value, "\n".join(sentences_of(result.citations)), given)
     if not (verdict or (verdict is None and checker_follows)):
         return result.marked(Status.UNSUPPORTED, "it has a number or date that its quotes do not give")

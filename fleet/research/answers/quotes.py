@@ -10,15 +10,22 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, islice, pairwise, product
+from itertools import accumulate, islice, pairwise, product, takewhile
 
 from fleet.research.documents.document import Document
 
 REACH = 600
 """How far a sentence may stretch to either side of its quote, in characters."""
+_CONTEXT = 20  # characters that are enough to recognise the end of a sentence
 _MOST_TRIED = 10  # places in one text, since a page of repeated figures can match almost anywhere
 _MARGIN_LINES = 3  # of a page's running header, or of its footer
-_LOOKALIKES = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u201e": '"', "\u0131": "i"}
+_LIST_REACH = 2000  # from a list's item back to the words that lead into the list
+# Quotation marks, and letters whose accent Unicode does not take off.
+_LOOKALIKES = dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb\u2039\u203a', "'")
+_LOOKALIKES |= zip("\u0131łŁøØđĐ", "illoodd", strict=True)
+# What starts each line of a comment or a quoted mail, a link's target, a reference to a note, and emphasis.
+_MARKS = re.compile(r"(?m)^[ \t]*(?:[#>;%]+|//+|\.$)|\[(?:note )?\d+\]|\]\([^\s()]{1,300}\)|[\[\]_]")
+_ITEM = re.compile(r"[ \t]*(?:[-*+\u2013\u2022\u25a0-\u25ff]|\(?(?:\d{1,2}|[a-z]|[ivx]+)[.)]|\d+(?:\.\d+)+\.?)\s", re.I)
 _DIGITS = re.compile(r"\d+")
 _SPACED_LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
 # "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal".
@@ -27,7 +34,8 @@ _INSIDE_A_WORD = re.compile(
     rf"(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\d[.,])(?<!\d{{4}},)\d|(?<=\d)(?:\.|(?<!\d{{4}}),)\d"
 )
 _ABBREVIATION = re.compile(
-    r"\b(?:[^\W\d]|No|Nos|Nr|Art|Sec|Inc|Ltd|Co|Corp|Mr|Mrs|Ms|Dr|St|vs|cf|ca|approx|incl|excl|bzw|Abs)\.$"
+    r"\b(?:[^\W\d]|No|Nos|Nr|[Aa]rt|[Ss]ec|[Pp]ara|[Cc]l|Fig|Vol|pp|Inc|Ltd|Co|Corp|Dept|Mr|Mrs|Ms|Dr|Prof|St|vs|cf|ca"
+    r"|approx|[mM]ax|in[ck]l|excl|bzw|vgl|ggf|Abs|Ziff|Jan|Feb|Mar|Apr|Aug|Sept?|Oct|Nov|Dec)\.$"
 )
 # A clause's number, or a day as German writes it.
 _ORDINAL = re.compile(r"(?m)(?:^[ \t]*[\d.]+|\d(?=\. (?:Jan|Feb|M\u00e4r|Apr|Mai|Ju[nl]|Aug|Sep|Okt|Nov|Dez)))\. ")
@@ -78,7 +86,7 @@ class Excerpt:
         text, window = self.document.text, self._window
         whole = folded(quote)
         # A model may put a quote in quotation marks, or close half a sentence with a full stop.
-        forms = [form for form in dict.fromkeys([whole, whole.strip("\"'.,;:")]) if form]
+        forms = [form for form in dict.fromkeys([whole, whole.strip("'.,;:")]) if form]
         for first, reading in self._readings(len(quote)):
             for found in (found for form in forms for found in _occurrences(form, reading)):
                 start, end = first + found.start, first + found.stop
@@ -92,9 +100,10 @@ class Excerpt:
                     yield range(start, end)
 
     def _readings(self, length: int) -> Iterator[tuple[int, str]]:
-        """The text with its offset, and then that around each page break with the lines beside the break blanked."""
+        """With their offsets: the text, the text with its marks blanked, and each page break without its margins."""
         text, window = self.document.text, self._window
-        yield window.start, text[window.start : window.stop]
+        yield window.start, (literal := text[window.start : window.stop])
+        yield window.start, _MARKS.sub(lambda mark: " " * len(mark[0]), literal)
         for last, mark in pairwise(self.document.marks):
             if mark.unit == "page" and mark.number != last.number and mark.start in window:
                 first = max(mark.start - length - REACH, 0)
@@ -121,21 +130,37 @@ def _occurrences(wanted: str, text: str) -> Iterator[range]:
 
 
 def widened(document: Document, quote: range) -> range:
-    """The whole sentences that hold ``quote``, so that no "It is not true that" can be left out."""
+    """The whole sentences that hold ``quote``, so that no "It is not true that" or "shall not:" can be left out."""
     text = document.text
-    first, last = max(quote.start - REACH, 0), min(quote.stop + REACH, len(text))
-    breaks = []
-    for at in _breaks(document, first, last):
-        breaks.append(at)
-        if at >= quote.stop:
-            break
+    start = _sentence_start(document, _lead_in(text, quote.start))
+    last = min(quote.stop + REACH, len(text))
+    ends = (at for at in _breaks(document, max(quote.start - _CONTEXT, 0), last) if at >= quote.stop)
     # A sentence that is out of reach is cut between words.
-    first = max(text.find(" ", first, quote.start), first) if first else 0
-    last = max(text.rfind(" ", quote.stop, last), quote.stop) if last < len(text) else last
-    start = max((at for at in breaks if at <= quote.start), default=first)
-    end = min((at for at in breaks if at >= quote.stop), default=last)
+    end = next(ends, max(text.rfind(" ", quote.stop, last), quote.stop) if last < len(text) else last)
     piece = text[start:end]
     return range(end - len(piece.lstrip()), start + len(piece.rstrip()))
+
+
+def _sentence_start(document: Document, offset: int) -> int:
+    text, first = document.text, max(offset - REACH, 0)
+    starts = takewhile(lambda at: at <= offset, _breaks(document, first, min(offset + _CONTEXT, len(text))))
+    return max(starts, default=max(text.find(" ", first, offset), first) if first else 0)
+
+
+def _lead_in(text: str, offset: int) -> int:
+    """The place of the colon that opens the list in which ``offset`` is, or else ``offset``."""
+    first = max(offset - _LIST_REACH, 0)
+    start, in_list = text.rfind("\n", first, offset) + 1, False
+    while start > first:
+        if _ITEM.match(text, start):
+            in_list = True
+        elif not text[start].isspace():  # neither an empty line nor the rest of an item
+            break
+        above = text[first : start - 1]
+        if in_list and above.rstrip(" \t*").endswith((":", "\uff1a")):
+            return first + len(above.rstrip(" \t*")) - 1
+        start = first + above.rfind("\n") + 1
+    return offset
 
 
 def _breaks(document: Document, start: int, end: int) -> Iterator[int]:
