@@ -141,6 +141,7 @@ def test_slides_are_read_in_their_shown_order_with_their_notes():
 
     order = "".join(f'<sldId r:id="{key}"/>' for key in ("slide2", "slide", "slide1"))
     unseen = shape("Hidden", extra='hidden="1"') + shape("Struck", look='strike="sngStrike"')
+    unseen += shape("Parked").replace("</sp>", '<spPr><xfrm><off x="-9" y="0"/><ext cx="5" cy="5"/></xfrm></spPr></sp>')
     files = {
         "_rels/.rels": links(officeDocument="ppt/presentation.xml"),
         "ppt/presentation.xml": f'<p xmlns:r="x/relationships"><sldIdLst>{order}</sldIdLst></p>',
@@ -188,9 +189,9 @@ def test_a_web_page_is_read_as_a_browser_shows_it():
     page = """<meta charset="koi8-r"><style>.old, #x > b { text-decoration: line-through } .no { display: none }</style>
     <p>Да <del>a</del><s>b</s><i class=old>c</i><i hidden>d</i><i style="DISPLAY: none">e</i>10<sup>6</sup>
     <div class="no"><p>f</div><ol start=3><li><p>Third<li>Fourth <input type=checkbox checked> <input value=EU></ol>
-    <table><tr><th>Name<th>Plan<tr><td rowspan=2>CRM<td>A<tr><td>B</table>"""
+    <table><tr><th>Name<th>Plan<tr><td rowspan=2>CRM<td>A<tr><td>B</table><ul><li>Item</ul>"""
     expected = ["Да 10^6", "3. Third", "4. Fourth ☒ EU", "Name | Plan", "Name: CRM | Plan: A", "Name: CRM | Plan: B"]
-    assert lines("a.html", page.encode("koi8-r")) == expected
+    assert lines("a.html", page.encode("koi8-r")) == [*expected, "• Item"]
 
 
 @pytest.mark.parametrize(

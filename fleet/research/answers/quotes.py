@@ -25,7 +25,9 @@ _LOOKALIKES = dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb\u
 _LOOKALIKES |= zip("\u0131łŁøØđĐ", "illoodd", strict=True)
 # What starts each line of a comment or a quoted mail, a link's target, a reference to a note, and emphasis.
 _MARKS = re.compile(r"(?m)^[ \t]*(?:[#>;%]+|//+|\.$)|\[(?:note )?\d+\]|\]\([^\s()]{1,300}\)|[\[\]_]")
-_ITEM = re.compile(r"[ \t]*(?:[-*+\u2013\u2022\u25a0-\u25ff]|\(?(?:\d{1,2}|[a-z]|[ivx]+)[.)]|\d+(?:\.\d+)+\.?)\s", re.I)
+_ITEM = re.compile(
+    r"[ \t]*(?:[-*+\u2013\u2022\u25a0-\u25ff\uf000-\uf0ff]|\(?(?:\d{1,2}|[a-z]|[ivx]+)[.)]|\d+(?:\.\d+)+\.?)\s", re.I
+)
 _DIGITS = re.compile(r"\d+")
 _SPACED_LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
 # "12 staff" is not in "112 staff", nor "5 million" in "2.5 million", nor "legal" in "illegal".

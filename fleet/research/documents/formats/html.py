@@ -80,7 +80,7 @@ class _Flow:
         number = _whole(element.get("start"), len(element) if step < 0 else 1)
         for child in element:
             if child not in self.unseen:
-                label = ""
+                label = "• " if child.tag == "li" else ""
                 if child.tag == "li" and element.tag == "ol":
                     number = _whole(child.get("value"), number)
                     label, number = f"{numeral(number, element.get('type', '1'))}. ", number + step

@@ -1,6 +1,6 @@
 """PowerPoint files: the slides that are shown, with their speaker notes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from fleet.research.documents.formats import drawings
 from fleet.research.documents.formats.package import Element, Package, attribute, find, find_all, link_id, name
@@ -13,11 +13,14 @@ _YES = ("1", "true")
 def read(package: Package, out: Reading) -> None:
     main = package.linked("", "officeDocument", "ppt/presentation.xml")
     out.date, parts = package.date(), package.links(main)
-    for number, entry in enumerate(find_all(package.xml(main), "sldIdLst/sldId"), 1):
+    deck = package.xml(main)
+    size = find(deck, "sldSz")
+    for number, entry in enumerate(find_all(deck, "sldIdLst/sldId"), 1):
         slide = package.xml(part := parts[link_id(entry)])
         if slide.get("show", "1") not in _YES:
             continue
-        blocks = list(_shapes(find(slide, "cSld/spTree"), package, package.links(part)))
+        shapes = [shape for shape in find(slide, "cSld/spTree") if not _is_beside(shape, size)]
+        blocks = list(_shapes(shapes, package, package.links(part)))
         for shape in find_all(package.optional(package.linked(part, "notesSlide")), ".//sp"):
             if _role(shape) == "body" and (notes := " ".join(drawings.paragraphs(find(shape, "txBody")))):
                 blocks.append(f"Speaker notes: {notes}")
@@ -30,7 +33,17 @@ def _role(shape: Element) -> str:
     return attribute(find(shape, "nvSpPr/nvPr/ph"), "type")
 
 
-def _shapes(group: Element, package: Package, links: Mapping[str, str]) -> Iterator[Block]:
+def _is_beside(shape: Element, slide_size: Element) -> bool:
+    """Whether it is wholly off the slide, where people park old text."""
+    frame = find(shape, "*/xfrm")
+    for axis in "xy":
+        start, length = attribute(find(frame, "off"), axis, "0"), attribute(find(frame, "ext"), f"c{axis}", "0")
+        if float(start) + float(length) < 0 or float(start) > float(attribute(slide_size, f"c{axis}", "inf")):
+            return True
+    return False
+
+
+def _shapes(group: Iterable[Element], package: Package, links: Mapping[str, str]) -> Iterator[Block]:
     for shape in sorted(group, key=lambda shape: _role(shape) not in ("title", "ctrTitle")):
         if attribute(shape.find("*/{*}cNvPr"), "hidden") in _YES or _role(shape) == "sldNum":
             continue
