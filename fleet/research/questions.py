@@ -183,7 +183,8 @@ def _of_form(spec: Spec) -> Questions:
             f"{spec.input} has no sheet{f' {spec.sheet!r}' if spec.sheet else ''} with a column of questions and one "
             "for answers. Name the first with --ask '{COLUMN}', and the others with --field COLUMN."
         )
-    columns = {fold(column.name) for header in form.headers.values() for column in header.answers}
+    filled = {name: {c.name: None for each in blocks for c in each.answers} for name, blocks in form.headers.items()}
+    columns = {fold(column) for own in filled.values() for column in own}
     for missing in (each.name for each in spec.fields if fold(each.name) not in columns):
         raise FleetError(f"{spec.input} has no column named {missing!r}. With --fill, --field names its own columns.")
     fields: dict[Field, int] = {}
@@ -194,7 +195,7 @@ def _of_form(spec: Spec) -> Questions:
             questions.append(
                 Question(Row(row.line, [row.sheet, row.line, row.label]), row.name, row.question, None, own)
             )
-    notes = [f"{name}: filling {', '.join(c.name for c in header.answers)}." for name, header in form.headers.items()]
+    notes = [f"{name}: filling {', '.join(own)}." for name, own in filled.items()]
     notes += [f"No questions found on: {', '.join(form.other_sheets)}."] * bool(form.other_sheets)
     left = {
         "headings": form.headings,

@@ -6,9 +6,10 @@ from pathlib import Path
 import openpyxl
 import pytest
 import xlsxwriter
-from openpyxl.styles import Font
+from openpyxl.styles import Font, PatternFill
 from openpyxl.worksheet.datavalidation import DataValidation
 
+from fleet.core.errors import FleetError
 from fleet.research.answers.outcome import Outcome, Value
 from fleet.research.forms.form import read_form
 from fleet.research.ledger.submission import Submission
@@ -184,3 +185,64 @@ def test_a_heading_is_known_in_a_form_without_any_formatting(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "form.xlsx")
     assert asked(sheet_of(tmp_path / "form.xlsx", fill=True)) == ["At rest?", "Describe the keys"]
+
+
+FOLLOWS = "\nAnswer only this follow-up to that question: "
+
+
+def questions_in(tmp_path, *rows, merged=(), shaded=""):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for area in merged:
+        book.active.merge_cells(area)
+    for cell in book.active[shaded][0] if shaded else ():
+        cell.fill = PatternFill("solid", fgColor="003366")
+    book.save(tmp_path / "form.xlsx")
+    return [text.replace(FOLLOWS, " > ") for text in asked(sheet_of(tmp_path / "form.xlsx", fill=True))]
+
+
+def test_a_topic_or_item_beside_a_question_is_asked_with_it(tmp_path):
+    rows = ["Ref", "Topic", "Question", "Answer"], [1, "Backups", "Are they kept?"], [2, None, "Encrypted?"]
+    assert questions_in(tmp_path, *rows, [3, "Logs", "Are they kept?"], merged=["B2:B3"]) == [
+        "Are they kept?\nTopic: Backups",
+        "Encrypted?\nTopic: Backups",
+        "Are they kept?\nTopic: Logs",
+    ]
+    rows = ["Question", "Item", "Guidance", "Answer"], ["Encrypted?", "Laptops", "Say yes"], [None, "Phones"]
+    assert questions_in(tmp_path, *rows, merged=["A2:A3"]) == ["Encrypted?\nItem: Laptops", "Encrypted?\nItem: Phones"]
+
+
+def test_the_same_words_under_two_headings_are_two_questions(tmp_path):
+    rows = ["1", "Backups"], ["1.1", "Encrypted?"], ["1.2", "Tested?"], ["2", "Logs"], ["2.1", "Encrypted?"]
+    assert questions_in(tmp_path, ["No.", "Question", "Answer"], *rows) == [
+        "Encrypted?\nPart of the form: Sheet, Backups",
+        "Tested?",
+        "Encrypted?\nPart of the form: Sheet, Logs",
+    ]
+
+
+def test_a_follow_up_is_known_by_its_number_or_its_words(tmp_path):
+    rows = ["1", "A plan?"], ["1.1", "Does it cover:"], ["1.1.1", "Fire?"], ["1.2", "Tested?"], ["11", "A CISO?"]
+    rows += ["12", "Who is it?"], ["13", "Give details of the above."], ["14", "Describe how."]
+    assert questions_in(tmp_path, ["No.", "Question", "Answer"], *rows) == [
+        *("A plan?", "A plan? > Does it cover:", "A plan?\nDoes it cover: > Fire?", "A plan? > Tested?", "A CISO?"),
+        *(f"A CISO? > {text}" for _, text in rows[-3:]),
+    ]
+
+
+def test_a_coloured_band_is_a_heading_and_a_prompt_in_a_cell_is_no_answer(tmp_path):
+    rows = ["Governance"], ["Company name"], ["A?", "<Enter response here>"], ["B?", "Yes/No"], ["C?", "TBD"]
+    assert questions_in(tmp_path, ["Question", "Answer"], *rows, shaded="A2:B2") == ["Company name", "A?", "B?"]
+
+
+def test_each_block_of_a_sheet_has_its_own_columns(tmp_path):
+    rows = ["Question", "Answer"], ["Name?"], [], ["ID", "Question", "Response"], [1, "Logs?"], [2, "Keys?", "Yes"]
+    assert questions_in(tmp_path, *rows) == ["Name?", "Logs?"]
+    assert [row.slots[0].column.index for row in read_form(tmp_path / "form.xlsx").rows] == [1, 2, 2]
+
+
+def test_descriptions_are_questions_only_beside_a_column_for_answers(tmp_path):
+    assert questions_in(tmp_path, ["#", "Description", "Vendor response"], [1, "Logs?"]) == ["Logs?"]
+    with pytest.raises(FleetError, match="no sheet with a column of questions"):
+        questions_in(tmp_path, ["Term", "Description", "Notes"], ["MFA", "A second factor"])

@@ -9,11 +9,16 @@ from fleet.research.tables.table import HEADER_SEARCH_ROWS
 
 _QUESTION_WORDS = (
     r"\b(questions?|fragen?|preguntas?|domanda|vraag|pergunta)\b",
-    r"\b(requirements?|controls?|query)\b",
+    r"\b(requirements?|controls?|query|anforderung(en)?|exigences?|requisit[oi]s?)\b",
+    r"^(description|criteri(a|on))$",
 )
+_NUMBERING = re.compile(r"#|\b(id|no|nr|num|number|ref|reference)\b")
 _LABEL = re.compile(r"#|\b(id|no|nr|number|ref|type|category|domain|title|owner)\b")
 _ANSWER = re.compile(r"answer|response|reply|yes ?/ ?no|\by/n\b|complian|antwort|r[ée]ponse|respuesta|risposta")
-_REMARK = re.compile(r"comment|kommentar|remark|bemerkung|\bnotes?\b|expla|detail|evidence|justif|additional info")
+_REMARK = re.compile(
+    r"comment|kommentar|remark|bemerkung|erläuter|\bnotes?\b|expla|detail|evidence|justif|additional info"
+    r"|implementation descr"
+)
 _THEIRS = re.compile(
     r"\b(review|assessor|auditor|evaluator|internal|office use|score|scoring|rating|weight|risk|priority|guidance"
     r"|example|expected|instruction)"
@@ -40,6 +45,10 @@ class Header:
     """The columns that the question is made of."""
     answers: list[AnswerColumn]
     """The main answer comes first."""
+    about: dict[int, str]
+    """The names of the other columns before the answers, such as a topic, which say what a question is about."""
+    lines: list[int]
+    """Those below it that have a question or a heading."""
 
 
 def text_at(grid: Grid, line: int, column: int) -> str:
@@ -47,10 +56,24 @@ def text_at(grid: Grid, line: int, column: int) -> str:
     return row[column].strip() if column < len(row) else ""
 
 
-def find_header(
+def find_headers(
+    grid: Grid, needed: Sequence[str] | None, chosen: Sequence[str], has_list: Callable[[int], bool]
+) -> list[Header]:
+    """One for each block of questions. ``needed`` and ``chosen`` name their columns and the answers', if known."""
+    blocks: list[dict[int, Sequence[str]]] = [{}]
+    for line, cells in grid.items():
+        names = [fold(cell) for cell in cells if len(cell) <= _LONGEST_NAME and "?" not in cell]
+        asks = _question_columns(names, needed) if needed else any(re.fullmatch(_QUESTION_WORDS[0], n) for n in names)
+        # A header may have two rows.
+        if asks and any(map(_ANSWER.search, names)) and cells[:1] != grid.get(line - 1, ())[:1]:
+            blocks.append({})
+        blocks[-1][line] = cells
+    return [header for block in blocks if (header := _find_header(block, needed, chosen, has_list))]
+
+
+def _find_header(
     grid: Grid, needed: Sequence[str] | None, chosen: Sequence[str], has_list: Callable[[int], bool]
 ) -> Header | None:
-    """``needed`` names the question's columns and ``chosen`` the answers', where the user has said."""
     for line in sorted(grid)[:HEADER_SEARCH_ROWS]:
         if not (asked := _question_columns([fold(name) for name in grid[line]], needed)):
             continue
@@ -60,14 +83,18 @@ def find_header(
         if below.get(asked[0]) in (None, names[asked[0]]) and sum(column > max(asked) for column in below) > 1:
             names, last = names | {column: name for column, name in below.items() if column > max(asked)}, line + 1
         columns = _columns({column: name for column, name in sorted(names.items()) if column not in asked})
-        body = [row for row in grid if row > last and text_at(grid, row, asked[0])]
+        body = [row for row in grid if row > last and all(text_at(grid, row, column) for column in asked)]
         if chosen:
             answers = [column for column in columns if fold(column.name) in map(fold, chosen)]
         else:
             answers = _answer_columns([c for c in columns if c.index > max(asked)], grid, body, has_list)
-        if answers:
-            answers.sort(key=lambda column: not _is_main(column, has_list))
-            return Header(last, asked, answers)
+        answers.sort(key=lambda column: not _is_main(column, has_list))
+        # A glossary has descriptions too, and perhaps room for notes.
+        is_vague = not needed and re.search(_QUESTION_WORDS[-1], fold(names[asked[0]]))
+        if answers and (not is_vague or _is_main(answers[0], has_list)):
+            before = (column for column in columns if column.index < min(each.index for each in answers))
+            about = {c.index: c.name for c in before if not any(p.search(fold(c.name)) for p in (_NUMBERING, _THEIRS))}
+            return Header(last, asked, answers, {} if needed else about, body)
     return None
 
 

@@ -1,9 +1,9 @@
 """Reads a workbook as a form: each question, and the cells that are there for its answer."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -13,14 +13,19 @@ from openpyxl.utils.cell import range_boundaries
 from fleet.core.records import digest
 from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.documents.text import clean, fold
-from fleet.research.forms.columns import AnswerColumn, Grid, Header, find_header, text_at
+from fleet.research.forms.columns import AnswerColumn, Grid, Header, find_headers, text_at
 from fleet.research.tables.row import Formula, Row, cell_text
-from fleet.research.tables.template import FollowUps, Template
+from fleet.research.tables.template import FollowUps, Template, following
 from fleet.research.tables.workbook import reading, sheets
 from fleet.research.tables.xlsx import Package, Worksheet, covers
 
 MAX_CHOICES = 300
-_PLACEHOLDER = re.compile(r"\W*(please )?(select|choose)( (one|an option|from (the )?list))?\W*", re.I)
+_PLACEHOLDER = re.compile(
+    r"(?i)\W*(please )?(select|choose)( (one|an option|from (the )?list))?\W*|yes ?/ ?no"
+    r"|[<\[(](please )?(enter|insert|type|add|provide|your)\b.{0,60}[>\])]"
+    r"|(please )?(enter|insert|type) .{1,40} here\W*"
+)
+_VAGUE = re.compile(r"(?i)(?=.*\b(it|they|them|these|those)\b)(\S+ ){0,5}\S+")  # such as "Who is it?"
 _TITLE = re.compile(r"(?!(?i:if|please|describe|explain|list|provide)\b)(?:[^\s?]+ ){0,5}[^\s?]*[^\s?.:]")
 _REMARK = "This column of the form: a sentence or two for its reader, with the facts behind the answer"
 
@@ -46,12 +51,14 @@ class FormRow:
     slots: list[Slot]
     hidden: bool
     answered: bool
+    section: str
+    """The heading above it."""
 
 
 @dataclass
 class Form:
     rows: list[FormRow] = field(default_factory=list)
-    headers: dict[str, Header] = field(default_factory=dict)
+    headers: dict[str, list[Header]] = field(default_factory=dict)
     headings: int = 0
     other_sheets: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -70,7 +77,27 @@ def read_form(path: Path, ask: str | None = None, only: str | None = None, chose
         if package.is_signed:
             form.warnings.append("The workbook's digital signature will not hold for the filled copy.")
     form.looks_like_one |= bool(form.headings) or len(form.headers) > 1
+    form.rows = _told_apart(form.rows)
     return form
+
+
+def _told_apart(rows: list[FormRow]) -> list[FormRow]:
+    """The same words under another heading, or on another sheet, may be about something else."""
+    places = defaultdict[str, set[tuple[str, str]]](set)
+    for row in rows:
+        places[row.question].add((row.sheet, row.section))
+    return [
+        replace(row, question=f"{row.question}\nPart of the form: {', '.join(filter(None, [row.sheet, row.section]))}")
+        if len(places[row.question]) > 1
+        else row
+        for row in rows
+    ]
+
+
+def _is_under(number: str, parent: str) -> bool:
+    """As 4.2.1 and 4.2a are under 4.2, and 4.21 is not."""
+    parent = parent.rstrip(".")
+    return bool(re.search(r"\d|^\w$", parent) and re.match(rf"{re.escape(parent)}(?:[.\- (]+\w|(?<=\d)[a-z])", number))
 
 
 class _SheetReader:
@@ -86,47 +113,72 @@ class _SheetReader:
         self._choices = cache(self._resolve)
 
     def read(self, form: Form, ask: str | None, chosen: Sequence[Field]) -> None:
-        template, grid = Template(ask), self._grid
-        names = [each.name for each in chosen]
-        if not (header := find_header(grid, template.names if ask else None, names, self._has_list)):
+        template, names, seen = Template(ask), [each.name for each in chosen], Counter[str]()
+        headers = find_headers(self._grid, template.names if ask else None, names, self._has_list)
+        if headers:
+            form.headers[self._name] = headers
+        else:
             form.other_sheets.append(self._name)
-            return
-        form.headers[self._name] = header
-        form.looks_like_one |= any(self._has_list(column.index) for column in header.answers)
-        asked = header.asked[0]
-        lines = [line for line in grid if line > header.line and all(text_at(grid, line, c) for c in header.asked)]
-        mostly_bold = sum(self._sheet.is_bold(line, asked) for line in lines) * 2 > len(lines)
-        numbers = [text_at(grid, line, 0) for line in lines if "?" in text_at(grid, line, asked)]
-        numbered = bool(asked and numbers) and all(numbers)
-        follow_ups, seen = FollowUps(), Counter[str]()
-        for line in lines:
-            label = template.fill([text_at(grid, line, column) for column in header.asked])
-            if self._is_heading(line, header, mostly_bold, numbered):
-                form.headings += 1
+        for header in headers:
+            form.looks_like_one |= any(self._has_list(column.index) for column in header.answers)
+            headings = self._headings(header)
+            form.headings += len(headings)
+            for line, section, label, question in self._questions(header, headings, template):
+                name = digest(self._name, [cell.strip() for cell in self._grid[line][: max(header.asked) + 1]])
+                seen[name] += 1
+                slots = [slot for column in header.answers if (slot := self._slot(line, column, header, chosen, form))]
+                answered = any(slot.text for slot in slots if slot.column is header.answers[0])
+                hidden, name = self._sheet.hides_row(line), f"{name}.{seen[name]}"
+                form.rows.append(FormRow(name, self._name, line, label, question, slots, hidden, answered, section))
+
+    def _questions(self, header: Header, headings: set[int], template: Template) -> Iterator[tuple[int, str, str, str]]:
+        """Each one's line, its heading, its own words, and those with what is needed to understand them."""
+        follow_ups, section = FollowUps(), ""
+        parents: list[tuple[str, str]] = []  # the numbers and questions of those that this one may be a part of
+        about = {column: name for column, name in header.about.items() if not self._sheet.hides_column(column)}
+        for line in header.lines:
+            question = label = template.fill([text_at(self._grid, line, column) for column in header.asked])
+            if line in headings:
+                section = label
                 continue
-            name = digest(self._name, [cell.strip() for cell in grid[line][: max(header.asked) + 1]])
-            seen[name] += 1
-            slots = [slot for column in header.answers if (slot := self._slot(line, column, header, chosen, form))]
-            answered = any(slot.text for slot in slots if slot.column is header.answers[0])
-            question = follow_ups.in_context(label) if template.is_one_column else label
-            hidden = self._sheet.hides_row(line)
-            form.rows.append(
-                FormRow(f"{name}.{seen[name]}", self._name, line, label, question, slots, hidden, answered)
-            )
+            facts = [f"{name}: {text}" for column, name in about.items() if (text := text_at(self._grid, line, column))]
+            if template.is_one_column:
+                number = self._number(line, header)
+                parents = [parent for parent in parents if _is_under(number, parent[0])]
+                question = follow_ups.in_context(label, is_vague=not facts and bool(_VAGUE.fullmatch(label)))
+                question = following("\n".join(text for _, text in parents), label) if parents else question
+                parents.append((number, label))
+            yield line, section, label, "\n".join([question, *facts])
 
     def _has_list(self, column: int) -> bool:
         return any(area.min_col <= column + 1 <= area.max_col for area, _ in self._lists)
 
-    def _is_heading(self, line: int, header: Header, mostly_bold: bool, numbered: bool) -> bool:
-        """If the sheet is ``numbered``, each question that ends in a question mark has a number beside it."""
+    def _number(self, line: int, header: Header) -> str:
+        return text_at(self._grid, line, 0) if header.asked[0] else ""
+
+    def _headings(self, header: Header) -> set[int]:
+        grid, sheet, lines = self._grid, self._sheet, header.lines
         asked, main = header.asked[0], header.answers[0].index
-        text = text_at(self._grid, line, asked)
-        if any(covers(area, line, asked) and covers(area, line, main) for area in self._merges):
-            return True
-        bare = numbered and len(self._grid[line]) == asked + 1 and not any(self._grid[line][:asked])
-        bare &= bool(_TITLE.fullmatch(text)) and not any(covers(area, line, main) for area, _ in self._lists)
-        bold = self._sheet.is_bold(line, asked) and not mostly_bold and "?" not in text
-        return bare or bold or text == text_at(self._grid, header.line, asked)
+        mostly_bold = sum(sheet.is_bold(line, asked) for line in lines) * 2 > len(lines)
+        sure = [line for line in lines if "?" in text_at(grid, line, asked)]
+        numbered = bool(sure) and all(self._number(line, header) for line in sure)
+        usual_shadings = {"0", *(sheet.shading(line, asked) for line in sure or lines)}
+
+        def is_heading(line: int, next_line: int) -> bool:
+            text, shading = text_at(grid, line, asked), sheet.shading(line, asked)
+            if any(covers(area, line, asked) and covers(area, line, main) for area in self._merges):
+                return True
+            if text == text_at(grid, header.line, asked) or (sheet.is_bold(line, asked) and not mostly_bold):
+                return "?" not in text
+            if not _TITLE.fullmatch(text):
+                return False
+            if shading not in usual_shadings and shading == sheet.shading(line, main):  # a band across the row
+                return True
+            bare = numbered and len(grid[line]) == asked + 1 and not any(grid[line][:asked])
+            has_parts = _is_under(self._number(next_line, header), self._number(line, header))
+            return has_parts or (bare and not any(covers(area, line, main) for area, _ in self._lists))
+
+        return {line for line, next_line in zip(lines, [*lines[1:], 0], strict=False) if is_heading(line, next_line)}
 
     def _slot(
         self, line: int, column: AnswerColumn, header: Header, chosen: Sequence[Field], form: Form

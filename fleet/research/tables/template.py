@@ -16,7 +16,8 @@ _FOLLOW_UP = re.compile(
     r"(?:[,:;(-]|please|wh|how|desc|expl|prov|spec|list)"
     r"|if \W?(?:yes|so)\b|if (?:the|your) (?:answer|response)\b|if you (?:answered|selected)\b"
     r"|(?:falls|wenn) (?:ja|nein)\b|si (?:oui|non)\b|en caso (?:afirmativo|negativo)"
-    r"|(?:please (?:explain|describe|specify|elaborate|(?:provide|give) (?:more |further )?details)"
+    r"|.{0,60}\b(?:the above|(?:above|previous|preceding) question)\b"
+    r"|(?:(?:please )?(?:explain|describe|specify|elaborate|(?:provide|give) (?:more |further )?details)(?: how| why)?"
     r"|why not|which ones?|how often|since when)\W*$)",
     re.I,
 )
@@ -55,14 +56,18 @@ class Template:
         )
 
 
+def following(earlier: str, question: str) -> str:
+    return f"{earlier}\nAnswer only this follow-up to that question: {question}"
+
+
 class FollowUps:
     """Is given a table's questions in order. "If yes, which methods?" means nothing without the one before it."""
 
     def __init__(self) -> None:
         self._main = ""
 
-    def in_context(self, question: str) -> str:
-        if self._main and _FOLLOW_UP.match(question):
-            return f"{self._main}\nAnswer only this follow-up to that question: {question}"
+    def in_context(self, question: str, is_vague: bool = False) -> str:
+        if self._main and (is_vague or _FOLLOW_UP.match(question)):
+            return following(self._main, question)
         self._main = question
         return question

@@ -94,6 +94,12 @@ class Package:
         bold = {str(n) for n, weight in enumerate(weights) if weight is not None and weight.get("val", "1") in _TRUE}
         return {str(n) for n, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf")) if style.get("fontId") in bold}
 
+    @cached_property
+    def fills(self) -> dict[str, str]:
+        """By style."""
+        styles = self.tree(self._styles).iterfind("{*}cellXfs/{*}xf") if self._styles else ()
+        return {str(n): style.get("fillId", "0") for n, style in enumerate(styles)}
+
     @property
     def is_signed(self) -> bool:
         return any(name.startswith("_xmlsignatures/") for name in self._archive.namelist())
@@ -146,6 +152,11 @@ class Worksheet:
 
     def is_bold(self, line: int, column: int) -> bool:
         return (line, column) in self._cells and self._cells[line, column].get("s") in self._package.bold_styles
+
+    def shading(self, line: int, column: int) -> str:
+        """The same for cells of one colour, and "0" for none."""
+        cell = self._cells.get((line, column))
+        return "0" if cell is None else self._package.fills.get(cell.get("s"), "0")
 
     def drop_downs(self) -> Iterator[tuple[CellRange, str]]:
         """Each area with the formula of its list. Excel keeps those that refer to other sheets in an extension."""
