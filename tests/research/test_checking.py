@@ -196,6 +196,10 @@ def test_a_clause_in_a_list_of_paragraphs_keeps_the_words_that_forbid_it():
     text = "Be fair.\nThe supplier shall not:\n(a) rent data;\n(b) sell data.\nThe customer shall pay."
     assert checked(["sell data"], text, unit="paragraph").citations[0].quote == "\n".join(text.split("\n")[1:4])
     assert checked(["shall pay"], text, unit="paragraph").citations[0].quote == "The customer shall pay."
+    [far] = checked(
+        ["sell data"], text.replace("(a) rent data;\n", "(a) rent data;\n" * 60), unit="paragraph"
+    ).citations
+    assert (far.columns, far.quote) == ("The supplier shall not:", "(b) sell data.")
 
 
 @pytest.mark.parametrize(

@@ -214,11 +214,11 @@ def test_a_topic_or_item_beside_a_question_is_asked_with_it(tmp_path):
 
 
 def test_the_same_words_under_two_headings_are_two_questions(tmp_path):
-    rows = ["1", "Backups"], ["1.1", "Encrypted?"], ["1.2", "Tested?"], ["2", "Logs"], ["2.1", "Encrypted?"]
+    rows = ["1", "Backups"], ["1.1", "Encrypted?"], ["1.2", "Tested?"], ["B. Logs"], ["2.1", "Encrypted?"]
     assert questions_in(tmp_path, ["No.", "Question", "Answer"], *rows) == [
         "Encrypted?\nPart of the form: Sheet, Backups",
         "Tested?",
-        "Encrypted?\nPart of the form: Sheet, Logs",
+        "Encrypted?\nPart of the form: Sheet, B. Logs",
     ]
 
 

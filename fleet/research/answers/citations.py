@@ -9,7 +9,7 @@ from fleet.research.answers import figures, superseded
 from fleet.research.answers.answer_form import typed
 from fleet.research.answers.fields import Field
 from fleet.research.answers.outcome import Citation, Status, Value
-from fleet.research.answers.quotes import Excerpt, folded, widened
+from fleet.research.answers.quotes import Excerpt, folded, lead_in, widened
 from fleet.research.documents.document import Document, Mark
 from fleet.research.documents.text import clean, fold
 
@@ -127,7 +127,7 @@ def check_value(
 
 
 def sentences_of(citations: Sequence[Citation]) -> list[str]:
-    """A table's row comes after its header."""
+    """A table's row comes after its header, and a list's item after its lead-in."""
     return ["\n".join(filter(None, [c.columns, " ".join(c.quote.split())])) for c in citations]
 
 
@@ -169,5 +169,5 @@ def _citation(excerpt: Excerpt, quote: range) -> Citation:
         quote=document.text[span.start : span.stop],
         before=document.text[max(span.start - CONTEXT_CHARS, 0) : span.start],
         after=document.text[span.stop : span.stop + CONTEXT_CHARS],
-        columns=mark.header,
+        columns=mark.header or lead_in(document, span),
     )

@@ -26,7 +26,7 @@ class Citation(BaseModel):
     before: str = ""
     after: str = ""
     columns: str = ""
-    """The header of the table that the quote is a row of."""
+    """The header of the table that the quote is a row of, or the lead-in of a long list that it is in."""
     problem: str = ""
     """Why the citation was rejected; empty when it holds."""
 

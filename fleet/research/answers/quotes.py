@@ -19,7 +19,7 @@ REACH = 600
 _CONTEXT = 20  # characters that are enough to recognise the end of a sentence
 _MOST_TRIED = 10  # places in one text, since a page of repeated figures can match almost anywhere
 _MARGIN_LINES = 3  # of a page's running header, or of its footer
-_LIST_REACH = 2000  # from a list's item back to the words that lead into the list
+_LIST_REACH = 4000  # from a list's item back to the words that lead into the list
 # Quotation marks, and letters whose accent Unicode does not take off.
 _LOOKALIKES = dict.fromkeys('"\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb\u2039\u203a', "'")
 _LOOKALIKES |= zip("\u0131łŁøØđĐ", "illoodd", strict=True)
@@ -134,7 +134,8 @@ def _occurrences(wanted: str, text: str) -> Iterator[range]:
 def widened(document: Document, quote: range) -> range:
     """The whole sentences that hold ``quote``, so that no "It is not true that" or "shall not:" can be left out."""
     text = document.text
-    start = _sentence_start(document, _lead_in(text, quote.start))
+    colon = _lead_in_end(text, quote.start)
+    start = _sentence_start(document, colon if colon and quote.start - colon < REACH else quote.start)
     last = min(quote.stop + REACH, len(text))
     ends = (at for at in _breaks(document, max(quote.start - _CONTEXT, 0), last) if at >= quote.stop)
     # A sentence that is out of reach is cut between words.
@@ -143,14 +144,20 @@ def widened(document: Document, quote: range) -> range:
     return range(end - len(piece.lstrip()), start + len(piece.rstrip()))
 
 
+def lead_in(document: Document, sentences: range) -> str:
+    """The words that lead into the list which ``sentences`` are far down in, or nothing."""
+    colon = _lead_in_end(document.text, sentences.start)
+    return " ".join(document.text[_sentence_start(document, colon) : colon + 1].split()) if colon else ""
+
+
 def _sentence_start(document: Document, offset: int) -> int:
     text, first = document.text, max(offset - REACH, 0)
     starts = takewhile(lambda at: at <= offset, _breaks(document, first, min(offset + _CONTEXT, len(text))))
     return max(starts, default=max(text.find(" ", first, offset), first) if first else 0)
 
 
-def _lead_in(text: str, offset: int) -> int:
-    """The place of the colon that opens the list in which ``offset`` is, or else ``offset``."""
+def _lead_in_end(text: str, offset: int) -> int | None:
+    """The place of the colon that opens the list in which ``offset`` is."""
     first = max(offset - _LIST_REACH, 0)
     start, in_list = text.rfind("\n", first, offset) + 1, False
     while start > first:
@@ -162,7 +169,7 @@ def _lead_in(text: str, offset: int) -> int:
         if in_list and above.rstrip(" \t*").endswith((":", "\uff1a")):
             return first + len(above.rstrip(" \t*")) - 1
         start = first + above.rfind("\n") + 1
-    return offset
+    return None
 
 
 def _breaks(document: Document, start: int, end: int) -> Iterator[int]:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 from openpyxl.utils.cell import range_boundaries
@@ -131,16 +131,18 @@ class _SheetReader:
                 hidden, name = self._sheet.hides_row(line), f"{name}.{seen[name]}"
                 form.rows.append(FormRow(name, self._name, line, label, question, slots, hidden, answered, section))
 
-    def _questions(self, header: Header, headings: set[int], template: Template) -> Iterator[tuple[int, str, str, str]]:
+    def _questions(
+        self, header: Header, headings: dict[int, str], template: Template
+    ) -> Iterator[tuple[int, str, str, str]]:
         """Each one's line, its heading, its own words, and those with what is needed to understand them."""
         follow_ups, section = FollowUps(), ""
         parents: list[tuple[str, str]] = []  # the numbers and questions of those that this one may be a part of
         about = {column: name for column, name in header.about.items() if not self._sheet.hides_column(column)}
-        for line in header.lines:
-            question = label = template.fill([text_at(self._grid, line, column) for column in header.asked])
+        for line in sorted({*header.lines, *headings}):
             if line in headings:
-                section = label
+                section = headings[line]
                 continue
+            question = label = template.fill([text_at(self._grid, line, column) for column in header.asked])
             facts = [f"{name}: {text}" for column, name in about.items() if (text := text_at(self._grid, line, column))]
             if template.is_one_column:
                 number = self._number(line, header)
@@ -156,7 +158,8 @@ class _SheetReader:
     def _number(self, line: int, header: Header) -> str:
         return text_at(self._grid, line, 0) if header.asked[0] else ""
 
-    def _headings(self, header: Header) -> set[int]:
+    def _headings(self, header: Header) -> dict[int, str]:
+        """By line."""
         grid, sheet, lines = self._grid, self._sheet, header.lines
         asked, main = header.asked[0], header.answers[0].index
         mostly_bold = sum(sheet.is_bold(line, asked) for line in lines) * 2 > len(lines)
@@ -178,7 +181,10 @@ class _SheetReader:
             has_parts = _is_under(self._number(next_line, header), self._number(line, header))
             return has_parts or (bare and not any(covers(area, line, main) for area, _ in self._lists))
 
-        return {line for line, next_line in zip(lines, [*lines[1:], 0], strict=False) if is_heading(line, next_line)}
+        found = {line: text_at(grid, line, asked) for line, below in pairwise([*lines, 0]) if is_heading(line, below)}
+        # Others begin to the left of the questions.
+        rest = {line: "".join(grid[line]) for line in grid if header.line < line < max(lines, default=0)}
+        return found | {line: text for line, text in rest.items() if text in grid[line][:asked] and " " in text}
 
     def _slot(
         self, line: int, column: AnswerColumn, header: Header, chosen: Sequence[Field], form: Form
