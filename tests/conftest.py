@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import signal
 import sys
@@ -45,6 +46,15 @@ def unit_tests_start_no_process(event, args):
 
 
 sys.addaudithook(unit_tests_start_no_process)
+
+
+@pytest.fixture(autouse=True)
+def loggers_as_they_were():
+    """A command that runs in this process sets them up as if the process were its own."""
+    yield
+    for logger in map(logging.getLogger, ("fleet", "fleet.models")):
+        logger.setLevel(logging.NOTSET)
+        logger.handlers, logger.propagate = [], True
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -85,4 +85,5 @@ def most_in_flight(cap: int, presumed: int) -> float:
 
 
 def tightest(*values: float | None) -> float | None:
-    return min((value for value in values if value is not None and value < math.inf), default=None)
+    bounds = [value for value in values if value is not None and value < math.inf]
+    return min(bounds) if bounds else None

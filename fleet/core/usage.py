@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 NANOS_PER_DOLLAR = 10**9
@@ -105,16 +105,16 @@ class Usage:
 
     @classmethod
     def of(cls, spend: Mapping[str, Sequence[int]], presumed_nanos: int = 0) -> Usage:
-        parts = tuple(cls._of_tally(Tally(*tally), source) for source, tally in sorted(spend.items()))
-        total = cls._of_tally(Tally(*map(sum, zip(*spend.values(), strict=True))), "")
-        return replace(total, breakdown=parts, presumed_cost=presumed_nanos / NANOS_PER_DOLLAR)
+        parts = tuple([cls._of(tally, source) for source, tally in sorted(spend.items())])
+        total = [sum(column) for column in zip(Tally(), *spend.values(), strict=True)]
+        return cls._of(total, "", presumed_nanos / NANOS_PER_DOLLAR, parts)
 
     @classmethod
-    def _of_tally(cls, tally: Tally, source: str) -> Usage:
+    def _of(cls, tally: Sequence[int], source: str, presumed: float = 0.0, parts: tuple[Usage, ...] = ()) -> Usage:
         provider, _, model = source.partition("/")
-        tokens = tally.input_tokens, tally.output_tokens, tally.cache_read_tokens, tally.cache_write_tokens
-        cost = None if tally.unpriced else tally.nanos / NANOS_PER_DOLLAR
-        return cls(*tokens, tally.requests, tally.searches, cost, 0.0, provider, model)
+        nanos, unpriced, requests, uncached, output, read, written, searches = tally
+        cost = None if unpriced else nanos / NANOS_PER_DOLLAR
+        return cls(uncached, output, read, written, requests, searches, cost, presumed, provider, model, parts)
 
     def tallies(self) -> dict[str, Tally]:
         if self.breakdown:

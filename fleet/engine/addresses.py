@@ -16,7 +16,6 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import orjson
 
 from fleet.core.errors import FleetError, describe
-from fleet.core.limits import Limits
 from fleet.core.permissions import Policy
 from fleet.core.records import Address, AddressStep, Via
 from fleet.core.reporting import Human, Reporter
@@ -62,7 +61,7 @@ class AgentScope(NamedTuple):
             agent.store or self.store,
             silent,
             self.watcher,
-            (*self.max_runs, (agent.limits or Limits()).max_runs),
+            (*self.max_runs, agent.limits.max_runs if agent.limits else None),
         )
 
 

@@ -43,7 +43,7 @@ def max_tokens_for(agent: Definition, cut_offs: int) -> int:
 async def take_turn(run: Run) -> None:
     state, agent, asked = run.state, run.agent, now()
     assert state.setup
-    request = Request(state, state.setup, max_tokens_for(agent, state.cut_offs), agent.request)
+    request = Request(state, state.setup, max_tokens_for(agent, state.cut_offs), agent.request, kept=run.kept_by_model)
     size, window = prompt_size(request), agent.model.context_window
     room = window - min(request.max_tokens, window // 4)
     overflowed = state.reply is not None and state.reply.stop_reason == CONTEXT_EXCEEDED

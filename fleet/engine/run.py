@@ -78,6 +78,7 @@ class Run:
         # Its open calls will be made again on that worker, so their subagents must live on.
         self.needs_newer_worker: NewerFormat | None = None
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
+        self.kept_by_model: dict[object, Any] = {}
         self._agent: Definition | None = None
         self._inherited = len(self.state.recent)
         self._step, self._step_number, self._step_size = Step(), 0, 0

@@ -30,6 +30,7 @@ from fleet.limits.quota import (
     add,
     amounts,
 )
+from fleet.limits.slow_start import SlowStart
 from fleet.models.base import ErrorKind, Model, ModelError, client_for
 from fleet.stores.base import Tables
 
@@ -70,6 +71,7 @@ class Governor:
         self._synced = asyncio.Event()
         self._cool_until = 0.0
         self.health = Health(shared=bool(key))
+        self._slow_start = SlowStart()
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -77,6 +79,12 @@ class Governor:
     def open(self) -> bool:
         """Whether a call may go without a ticket."""
         return _now() < self._open_until
+
+    async def may_go(self) -> bool:
+        """For a call without a ticket, just before it is sent. False if it turns out to need one."""
+        if self.open:
+            await self._slow_start.enter()
+        return self.open
 
     async def refresh(self) -> None:
         """If it is closed only for want of news, read the shared state. That takes one round trip."""
@@ -137,6 +145,7 @@ class Governor:
         report.replies += 1
         report.read(headers)
         self.health.succeeded(first_try)
+        self._slow_start.answered()
         if ticket:
             self.refund(ticket)
             add(report.corrections, amounts(input_tokens, output_tokens))
@@ -157,6 +166,7 @@ class Governor:
         if retry_after is not None and retry_after <= LONGEST_COOL_DOWN_SECONDS:
             report.retry_after = max(report.retry_after or 0, retry_after)
         self._open_until = 0.0
+        self._slow_start.refused()
         self._cool_until = max(self._cool_until, _now() + (report.retry_after or SYNC_SECONDS))
         self.refund(ticket)
         self.failed(None)
@@ -280,6 +290,9 @@ class _Unpaced(Governor):
     """For a model with no provider behind it."""
 
     open = True
+
+    async def may_go(self) -> bool:
+        return True
 
     def _wake(self) -> None:
         pass

@@ -6,7 +6,7 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -67,6 +67,7 @@ class Request:
     distributed: bool = False  # other processes may be serving the same agent
     cache_for: str | None = "5m"  # how long the provider should keep the history, or None for not at all
     probably_last: bool = False  # so it should read the provider's cache, but add nothing to it
+    kept: dict[object, Any] = field(default_factory=dict)  # for the model, from one of a run's requests to the next
 
     @property
     def messages(self) -> list[Message]:

@@ -82,14 +82,16 @@ class Transport(httpx2.AsyncBaseTransport):
         """It follows no redirect, which could take a key elsewhere."""
         return httpx2.AsyncClient(transport=self, trust_env=False)
 
-    async def send(self, url: yarl.URL, request: httpx2.Request, body: bytes, **options: Any) -> aiohttp.ClientResponse:
+    async def send(
+        self, method: str, url: yarl.URL, headers: list[tuple[str, str]], body: object, **options: Any
+    ) -> aiohttp.ClientResponse:
         if url.host not in self._proxies:
             self._proxies[url.host] = _proxy_for(url)
         return await self._session.request(
-            request.method,
+            method,
             url,
             data=body or None,
-            headers=request.headers.multi_items(),
+            headers=headers,
             allow_redirects=False,
             proxy=self._proxies[url.host],
             timeout=self._timeout,
@@ -99,7 +101,8 @@ class Transport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url = yarl.URL(str(request.url), encoded=True)
         url = url.with_user(None) if url.absolute else url  # httpx has made a header of it
-        reply = await self.send(url, request, await request.aread(), auto_decompress=False)
+        headers, body = request.headers.multi_items(), await request.aread()
+        reply = await self.send(request.method, url, headers, body, auto_decompress=False)
         return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply), request=request)
 
 

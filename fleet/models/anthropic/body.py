@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fleet.core.messages import Json, Setup
-from fleet.models.anthropic.messages import messages_of
+from fleet.models.anthropic.messages import Conversation
 from fleet.models.anthropic.schemas import output_format, tool_spec
 from fleet.models.base import Request
 from fleet.models.hosted import Remedy
@@ -65,7 +65,7 @@ def body_of(model: str, request: Request, cache: bool, remedies: Set[Remedy], ma
     body |= prefix.fields
     if prefix.format:
         body["output_config"] = {**body.get("output_config", {}), "format": prefix.format}
-    messages = messages_of(state.transcript, prefix.aliases, Remedy.DROP_THINKING in remedies)
+    messages = _conversation(request).messages(state.transcript, prefix.aliases, Remedy.DROP_THINKING in remedies)
     shared, split = [], record.shared_prefix
     if cache and split and isinstance(prompt := messages[0]["content"], str) and prompt[split:].strip():
         shared = [{"type": "text", "text": prompt[:split], **({"cache_control": _BREAKPOINTS[ttl]} if marks else {})}]
@@ -81,6 +81,22 @@ def body_of(model: str, request: Request, cache: bool, remedies: Set[Remedy], ma
             messages = _marked(messages, len(messages) - 3, _BREAKPOINTS[ttl])  # where the request before ended
     body["messages"] = messages
     return body
+
+
+def pieces_of(body: Json, request: Request) -> list[bytes]:
+    """The body's JSON. Most pieces were encoded for the run's earlier requests, and are not copied."""
+    messages = _conversation(request).encoded(body["messages"])
+    separated = [b","] * (2 * len(messages) - 1)
+    separated[::2] = messages
+    others = encode({name: value for name, value in body.items() if name != "messages"})
+    return [others[:-1], b',"messages":[', *separated, b"]}"]
+
+
+def _conversation(request: Request) -> Conversation:
+    if Conversation not in request.kept:
+        request.kept[Conversation] = Conversation()
+    conversation: Conversation = request.kept[Conversation]
+    return conversation
 
 
 def _out_of_reach(messages: list[Json]) -> bool:

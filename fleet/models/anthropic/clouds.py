@@ -65,7 +65,7 @@ class _Cloud(Anthropic):
         """The SDK's client."""
 
     async def _post(
-        self, body: bytes, login: Login, streamed: bool, request: Request
+        self, body: list[bytes], login: Login, streamed: bool, request: Request
     ) -> tuple[Json, Mapping[str, str]]:
         self.prepare()
         import httpx2
@@ -73,7 +73,7 @@ class _Cloud(Anthropic):
         from fleet.models.anthropic.connection import ERRORS, EVENTS, PATH
         from fleet.models.connections import sdk_client
 
-        plain = parse(body)  # these clients move fields between the body and the URL
+        plain = parse(b"".join(body))  # these clients move fields between the body and the URL
         try:
             client = await sdk_client(self._connect, login)
             if streamed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import anthropic
@@ -22,7 +22,7 @@ _COUNTING_SECONDS = 10
 
 
 class _OneShot(httpx2.AsyncClient):
-    """An `http_client` for the SDK that sends bodies to one URL, and reads the reply whole.
+    """An `http_client` for the SDK that sends bodies, which are lists of pieces, to one URL, and reads the reply whole.
 
     Cookies, redirects, URL merging and chunked decoding cost as much as all the rest of a turn, and are not needed.
     """
@@ -32,15 +32,28 @@ class _OneShot(httpx2.AsyncClient):
         self._url, self._pooled = yarl.URL(str(url), encoded=True), transport
 
     def build_request(self, method: str, url: Any, **parts: Any) -> httpx2.Request:
-        return httpx2.Request(method, url, headers=parts["headers"], stream=httpx2.ByteStream(parts["content"]))
+        return httpx2.Request(method, url, headers=parts["headers"], stream=_Pieces(parts["content"]))
 
     async def send(self, request: httpx2.Request, **unused: Any) -> httpx2.Response:
-        async with await self._pooled.send(self._url, request, request.read()) as reply:
+        body = request.stream
+        assert isinstance(body, _Pieces)
+        headers = [*request.headers.multi_items(), ("content-length", str(body.size))]
+        async with await self._pooled.send("POST", self._url, headers, body) as reply:
             content = await reply.read()
         # The SDK reads the headers of an error only.
         for_sdk = [] if reply.status == 200 else [p for p in reply.raw_headers if p[0].lower() != b"content-encoding"]
         kept = {"headers": reply.headers}
         return httpx2.Response(reply.status, headers=for_sdk, content=content, request=request, extensions=kept)
+
+
+class _Pieces(httpx2.AsyncByteStream):
+    """They are joined only to be written, so that no copy of a long history waits with each call for its reply."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces, self.size = pieces, sum(map(len, pieces))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield b"".join(self._pieces)
 
 
 class _Client(anthropic.AsyncAnthropic):
@@ -78,12 +91,13 @@ class Connection:
             self._quick = make_client(_Client, login, _OneShot(self._url, transport), api_key=login.key)
 
     async def post(
-        self, body: bytes, streamed: bool, on_text: Callable[[str], None] | None
+        self, pieces: list[bytes], streamed: bool, on_text: Callable[[str], None] | None
     ) -> tuple[Json, Mapping[str, str]]:
         if streamed:
-            events = await self.sdk.post(PATH, content=body, cast_to=object, stream=True, stream_cls=EVENTS)
+            events = await self.sdk.post(PATH, content=b"".join(pieces), cast_to=object, stream=True, stream_cls=EVENTS)
             return await read_stream(events, on_text), events.response.headers
         # The typed layer would only rebuild the same JSON, at several times the cost.
+        body: Any = b"".join(pieces) if self._quick is self.sdk else pieces
         response = await self._quick.post(self._url, content=body, cast_to=httpx2.Response, options=self._options)
         return parse(response.content), response.extensions.get("headers", response.headers)
 

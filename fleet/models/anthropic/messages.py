@@ -10,25 +10,57 @@ from collections.abc import Mapping
 
 from fleet.core.media import describe
 from fleet.core.messages import Json, text_of
-from fleet.models.blocks import THINKING, base64_of, with_thinking_of
+from fleet.models.blocks import THINKING, THINKING_DROPPED, base64_of, with_thinking_of
+from fleet.models.wire import encode
+
+Aliases = Mapping[str, Mapping[str, str]]
+"""The renamed parameters of each tool."""
 
 
-def messages_of(transcript: list[Json], aliases: Mapping[str, Mapping[str, str]], drop_thinking: bool) -> list[Json]:
-    """`aliases` has the renamed parameters of each tool."""
-    if len(transcript) == 1 and isinstance(transcript[0]["content"], str):
-        return transcript
-    messages, unpaired = [], _unpaired_server_calls(transcript)
-    for message in with_thinking_of(None, transcript, drop_thinking):
-        role, content = message["role"], message["content"]
-        if isinstance(content, str):
-            content = content if role == "user" or content.strip() else []
-        elif role == "user":
-            content = [_user_block(block) for block in content]
-        else:
-            content = _assistant_blocks(content, unpaired, aliases)
-        if content or role == "user":
-            messages.append({"role": role, "content": content})
-    return messages
+class Conversation:
+    """One run's messages through its requests, so that each is converted and encoded once."""
+
+    def __init__(self) -> None:
+        self._start(None)
+
+    def _start(self, rules: object) -> None:
+        self._rules = rules
+        self._transcript: list[Json] = []  # as far as it has been converted
+        self._messages: list[Json] = []
+        self._encoded: dict[int, bytes] = {}  # by position
+
+    def messages(self, transcript: list[Json], aliases: Aliases, drop_thinking: bool) -> list[Json]:
+        known, unpaired = len(self._transcript), _unpaired_server_calls(transcript)
+        rules, new = (aliases, unpaired, drop_thinking), transcript[known:]
+        if rules != self._rules or transcript[:known] != self._transcript or any(map(_drops_thinking, new)):
+            self._start(rules)
+            new = transcript
+        self._transcript += new
+        for message in with_thinking_of(None, new, drop_thinking):
+            role, content = message["role"], message["content"]
+            if isinstance(content, str):
+                content = content if role == "user" or content.strip() else []
+            elif role == "user":
+                content = [_user_block(block) for block in content]
+            else:
+                content = _assistant_blocks(content, unpaired, aliases)
+            if content or role == "user":
+                self._messages.append({"role": role, "content": content})
+        return self._messages[:]
+
+    def encoded(self, messages: list[Json]) -> list[bytes]:
+        """`messages` are the latest that it gave, with some replaced, such as those that carry a breakpoint."""
+        pieces = []
+        for position, (message, own) in enumerate(zip(messages, self._messages, strict=False)):
+            if message is not own:
+                pieces.append(encode(message))
+            else:
+                pieces.append(self._encoded.get(position) or self._encoded.setdefault(position, encode(message)))
+        return pieces
+
+
+def _drops_thinking(message: Json) -> bool:
+    return isinstance(message["content"], list) and THINKING_DROPPED in message["content"]
 
 
 def _unpaired_server_calls(transcript: list[Json]) -> set[str]:
@@ -51,7 +83,7 @@ def _unpaired_server_calls(transcript: list[Json]) -> set[str]:
     return unpaired
 
 
-def _assistant_blocks(blocks: list[Json], unpaired: set[str], aliases: Mapping[str, Mapping[str, str]]) -> list[Json]:
+def _assistant_blocks(blocks: list[Json], unpaired: set[str], aliases: Aliases) -> list[Json]:
     if unpaired:
         blocks = [block for block in blocks if block.get("id", block.get("tool_use_id")) not in unpaired]
     has_words = bool(text_of(blocks).strip())

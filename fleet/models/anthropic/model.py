@@ -11,7 +11,7 @@ from fleet.core.media import describe, media_in
 from fleet.core.messages import Json
 from fleet.core.usage import Price
 from fleet.models.anthropic.batches import Batches
-from fleet.models.anthropic.body import body_of
+from fleet.models.anthropic.body import body_of, pieces_of
 from fleet.models.anthropic.replies import completion_of, failure_of
 from fleet.models.anthropic.usage import Tariff, surcharge
 from fleet.models.base import BatchApi, Completion, Login, ModelError, Request
@@ -80,14 +80,14 @@ class Anthropic(Hosted):
         if not self._counts_tokens or any("input_schema" not in tool for tool in request.setup.tools):
             return None
         with contextlib.suppress(ModelError, *ERRORS, *UNREADABLE):  # the bound by bytes still holds
-            body = self._body(request, self._learned(request))
+            body = self._body(request, self._learned(request, self._login))
             counted = encode({name: body[name] for name in _COUNTED if name in body})
             connection = await sdk_client(Connection, await self._current_login())
             return int(await connection.count_tokens(counted) * 1.02) + 50  # the API calls its count an estimate
         return None
 
     def _encode(self, request: Request) -> bytes:
-        return encode(self._body(request, self._learned(request)))
+        return encode(self._body(request, self._learned(request, self._login)))
 
     def _body(self, request: Request, remedies: Set[Remedy]) -> Json:
         if not _CLAUDE.search(self.name):  # llama.cpp, for one, answers as if the document were not there
@@ -102,7 +102,7 @@ class Anthropic(Hosted):
         body = self._body(request, remedies)
         if streamed := bool(request.on_text or request.max_tokens > LONGEST_UNSTREAMED):
             body["stream"] = True
-        sent = encode(body)
+        sent = pieces_of(body, request)
         try:
             message, headers = await self._post(sent, login, streamed, request)
             return completion_of(message, headers, Tariff(self.price, not self._price))
@@ -112,7 +112,7 @@ class Anthropic(Hosted):
             raise unreadable(self.name, error) from error
 
     async def _post(
-        self, body: bytes, login: Login, streamed: bool, request: Request
+        self, body: list[bytes], login: Login, streamed: bool, request: Request
     ) -> tuple[Json, Mapping[str, str]]:
         from fleet.models.anthropic.connection import Connection
         from fleet.models.connections import sdk_client

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -33,8 +34,9 @@ from fleet.stores.redis.tiers import Tiers
 from fleet.stores.redis.workers import Workers
 
 LEASE_SECONDS = 8.0
-_STEP_FIELDS = ("spend", "settle", "presume", "reserve", "rows", "cap", "max_runs", "queue")
-_STEP_FLAGS = ("throttled", "excused", "progress", "traced", "idle", "asking")
+_SENT_AS_THEY_ARE: tuple[str, ...] = ("spend", "settle", "presume", "reserve", "rows", "cap", "max_runs", "queue")
+_SENT_AS_THEY_ARE += ("throttled", "excused", "progress", "traced", "idle", "asking")
+_fields_of = operator.attrgetter(*_SENT_AS_THEY_ARE)
 _DECLINED_LEASES = 37.5  # how long a run waits for a worker that can run it: five minutes by default
 
 
@@ -43,14 +45,10 @@ def _truthy(fields: Json) -> Json:
 
 
 def _commit_result(reply: list[Any]) -> CommitResult:
-    allowance, halt, paused, held, refused_by, *rest = reply
-    return CommitResult(
-        CancelRequest(*codec.unpack(halt)) if halt else None,
-        paused,
-        None if held is False else held,
-        None if refused_by is False else refused_by.decode(),
-        *rest,
-    )._replace(allowance=allowance or None)
+    allowance, halt, paused, held, refused_by, *flags = reply
+    request = CancelRequest(*codec.unpack(halt)) if halt else None
+    refuser = None if refused_by is False else refused_by.decode()
+    return CommitResult._make((request, paused, None if held is False else held, refuser, *flags, allowance or None))
 
 
 def _committed(reply: Any) -> CommitResult:
@@ -115,7 +113,7 @@ class RedisStore(RunReader):
 
     def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[CommitResult]:
         entries = step.entries
-        sent = {name: value for name in (*_STEP_FIELDS, *_STEP_FLAGS) if (value := getattr(step, name))}
+        sent = {name: value for name, value in zip(_SENT_AS_THEY_ARE, _fields_of(step), strict=True) if value}
         if step.then != Transition.STAY:
             sent["next"] = step.then.value
         if step.then == Transition.FINISH:  # the Stop is a chunk by itself, so that a parent can read it alone
