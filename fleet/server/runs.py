@@ -36,6 +36,7 @@ _SHOWN_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "image/webp", "app
 
 class ListedRun(schemas.Run):
     gist: str | None = Field(description="How its answer begins")
+    failure_below: bool = Field(default=False, description="Some run below it ended other than done")
 
 
 class RunPage(BaseModel):
@@ -56,21 +57,26 @@ async def _listed(caller: Caller, nodes: Sequence[Node]) -> list[Json]:
     return listed
 
 
-async def _failures_first(caller: Caller, job_id: str, ids: Sequence[str]) -> tuple[list[str], int]:
-    """Those that failed, then those with a failure below them, then the others; and how many failed."""
+async def _failures_first(caller: Caller, job_id: str, ids: Sequence[str]) -> tuple[list[str], int, set[str]]:
+    """Those that failed, those with a failure below them, then the others; how many failed; and the second kind."""
     failed = await caller.cluster.store.failed(job_id)
     ranks, level = dict.fromkeys(failed, 0), failed[:_MOST_TRACED]
     while level:
         level = list({node.parent_id for node in await caller.cluster.anodes(level) if node.parent_id} - ranks.keys())
         ranks |= dict.fromkeys(level, 1)
     front = sorted((id for id in ids if id in ranks), key=ranks.__getitem__)
-    return [*front, *(id for id in ids if id not in ranks)], sum(not ranks[id] for id in front)
+    return (
+        [*front, *(id for id in ids if id not in ranks)],
+        sum(not ranks[id] for id in front),
+        set(filter(ranks.get, front)),
+    )
 
 
 async def _page(caller: Caller, job_id: str, ids: Sequence[str], offset: int, limit: int) -> Json:
-    ordered, failed = await _failures_first(caller, job_id, ids)
+    ordered, failed, above_failures = await _failures_first(caller, job_id, ids)
     nodes = await caller.cluster.anodes(ordered[offset : offset + limit])
-    return {"runs": await _listed(caller, nodes), "total": len(ids), "failed": failed}
+    runs = [run | {"failure_below": run["id"] in above_failures} for run in await _listed(caller, nodes)]
+    return {"runs": runs, "total": len(ids), "failed": failed}
 
 
 async def _roots(caller: Caller, job_id: str) -> list[str]:
@@ -103,7 +109,7 @@ async def get_path(caller: Calling, id: str) -> list[Place]:
     while True:
         parent = await caller.node(node.parent_id) if node.parent_id else None
         siblings = parent.children if parent else await _roots(caller, node.job_id)
-        ordered, _ = await _failures_first(caller, node.job_id, siblings)
+        ordered, *_ = await _failures_first(caller, node.job_id, siblings)
         path.insert(0, Place(id=node.id, index=ordered.index(node.id) if node.id in ordered else 0))
         if parent is None:
             return path
@@ -129,9 +135,7 @@ async def _transcript(caller: Caller, id: str) -> tuple[Node, Transcript]:
     raise NotFound(f"There is no run {id!r:.120}.")
 
 
-@router.get("/runs/{id}", response_model=RunDetail)
-async def get_run(caller: Calling, id: str) -> Json:
-    node, run = await _transcript(caller, id)
+def _detail(caller: Caller, node: Node, run: Transcript) -> Json:
     record, setup = run.record, run.setup
     return {
         **node_json(node),
@@ -148,16 +152,23 @@ async def get_run(caller: Calling, id: str) -> Json:
     }
 
 
+@router.get("/runs/{id}", response_model=RunDetail)
+async def get_run(caller: Calling, id: str) -> Json:
+    return _detail(caller, *await _transcript(caller, id))
+
+
 class StepPage(BaseModel):
+    run: RunDetail
     steps: list[Step]
     total: int
 
 
-@router.get("/runs/{id}/steps", response_model_exclude_none=True)
-async def list_steps(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> StepPage:
+@router.get("/runs/{id}/steps", response_model=StepPage, response_model_exclude_unset=True)
+async def list_steps(caller: Calling, id: str, offset: Offset = 0, limit: Limit = 100) -> Json:
     """A run's transcript. Steps are only ever added, so `offset` also gives what is new."""
-    _, run = await _transcript(caller, id)
-    return StepPage(steps=run.steps(offset, limit), total=len(run))
+    node, run = await _transcript(caller, id)
+    steps = [step.model_dump(exclude_none=True) for step in run.steps(offset, limit)]
+    return {"run": _detail(caller, node, run), "steps": steps, "total": len(run)}
 
 
 class PartPage(BaseModel):

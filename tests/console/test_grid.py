@@ -26,7 +26,7 @@ def test_files_become_a_pilot_a_forecast_a_full_grid_and_a_download_with_no_term
     console.see(".problem", "suppliers.csv has no column")
     console.click(".preview button", "supplier")
     console.click("button", "Run a pilot")
-    console.see(".forecast", "2 questions to go: about")
+    console.see(".forecast", "2 questions to go: up to $")
     assert len(console.all("[role=rowheader]")) == 1
     console.click("button", "Run the rest…")
     console.click("dialog button", "Run")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 
 import openpyxl
 import pytest
@@ -11,8 +12,10 @@ from fleet.research.driver import Options, Research
 from fleet.research.spec import load_spec
 from fleet.server.access import Site
 from fleet.server.listener import bind, serving
+from fleet.server.projects import Activity
 from tests.console.conftest import DOCUMENTS, FIELDS, SETTINGS, TABLE, ResearchApi
 from tests.server.conftest import refusal
+from tests.support.waiting import wait_until
 
 ANSWERS = [["Oslo", 12], ["Bern", 340], [None, None]]
 
@@ -112,7 +115,7 @@ def test_a_mistake_is_named_without_the_servers_paths_and_leaves_nothing_behind(
     before = set(gates.glob(".fleet/cache/*/")), api.json("/v1/research")["total"]
     status, message = refusal(api.upload(**upload))
     assert status == 422 and cause in message and str(gates) not in message
-    assert (set(gates.glob(".fleet/cache/*/")), api.json("/v1/research")["total"]) == before
+    assert set(gates.glob(".fleet/cache/*/")) <= before[0] and api.json("/v1/research")["total"] == before[1]
 
 
 def test_a_tenant_sees_and_pays_for_only_its_own_research(api, url, site, gates):
@@ -152,3 +155,27 @@ def test_an_embedded_cluster_without_research_workers_gets_one_when_it_is_needed
     ):
         path = api.research("question\nWhen are invoices paid?\n", ask=None, fields=[], model="offline")
         assert api.values(path) == [["Invoices are paid monthly."]]
+
+
+def left_while_preparing(api, site, **activity):
+    id = api.upload().json()["id"]
+    left = Activity(settings=SETTINGS, preparing=True, last_sheet=0, **activity)
+    site.projects.store().update(id, activity=left.model_dump_json(), unfinished=1)
+    return f"/v1/research/{id}"
+
+
+def test_a_run_whose_server_died_while_preparing_is_taken_over_but_not_for_ever(api, site):
+    once, often = left_while_preparing(api, site), left_while_preparing(api, site, attempts=2)
+    assert api.values(once) == ANSWERS
+    assert "3 servers have stopped" in api.json(often, wait=60)["message"]
+
+
+def test_the_cache_loses_what_is_removed_or_unused_and_the_job_loses_nothing(api, site):
+    unused, removed, used = (site.projects.get(api.research().rpartition("/")[2], None) for _ in range(3))
+    folders = [each.folder for each in (unused, removed, used)]
+    wait_until(lambda: not unused.is_driven())
+    os.utime(folders[0], (0, 0))
+    removed.store.remove(removed.id)  # as by another server
+    site.projects.tidy()
+    assert [folder.exists() for folder in folders] == [False, False, True]
+    assert api.values(f"/v1/research/{unused.id}") == ANSWERS

@@ -35,7 +35,9 @@ def fuzz(url, operation, mode, real):
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode), ids=lambda mode: mode.value)
 def test_no_request_makes_the_server_fail(api, url, mode):
-    schema = schemathesis.openapi.from_dict(api.json("/openapi.json"))
+    described = api.get("/openapi.json")
+    assert "prefixItems" not in described.text  # a tuple, which many tools that read the description cannot take
+    schema = schemathesis.openapi.from_dict(described.json())
     for operation in (each.ok() for each in schema.get_all_operations()):
         if mode.is_negative and not (operation.query or operation.body):
             continue

@@ -51,7 +51,7 @@ def test_a_transcript_has_each_steps_time_and_cost(api):
     assert steps[1]["parts"][0]["args"] == {"prompt": "bad.0:"} and steps[1]["seconds"] >= 0
     costs = [step.get("cost", 0) for step in steps] + [run["cost"] for run in children]
     assert sum(costs) == pytest.approx(job["usage"]["cost"])
-    assert api.json(f"/v1/runs/{job['id']}/steps", offset=5) == {"steps": steps[5:], "total": 7}
+    assert api.json(f"/v1/runs/{job['id']}/steps", offset=5) == {"run": run, "steps": steps[5:], "total": 7}
 
 
 def test_a_picture_goes_in_and_comes_back(api):

@@ -28,7 +28,8 @@ export function receipt({ runs, seconds, cost }) {
         run.end - run.start,
         run.cost,
       ),
-      run.task && el("div.quiet.clamp", run.task),
+      // The checker is given its task as JSON, which says nothing that the cell does not.
+      run.task && run.agent !== "checker" && el("div.quiet.clamp", run.task),
       el("div.quiet", usageOf([run])),
       el(
         "div.span",

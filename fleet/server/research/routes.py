@@ -179,8 +179,8 @@ class Forecast(BaseModel):
     rows: int = Field(description="How many finished rows it goes by")
     answered: dict[str, int] = Field(description="How many of those have a supported value, by field")
     remaining: int = Field(description="Questions still to be asked")
-    cost: tuple[float, float] | None = Field(description="The least and the most that those will likely cost")
-    seconds: tuple[float, float] | None
+    cost: list[float] | None = Field(description="The least and the most that those will likely cost")
+    seconds: list[float] | None = Field(description="The least and the most, too")
 
 
 @router.get("/research/{id}/forecast")
@@ -189,8 +189,8 @@ def forecast_research(caller: Calling, project: Named) -> Forecast:
     slots = sum(worker.concurrency for worker in caller.cluster.workers() if "research" in worker.agents)
     with project.opened() as (_, sheet):
         pilot = pilot_of(sheet, max(slots, 1))
-    cost, seconds = (pilot.rest.cost, pilot.rest.seconds) if pilot.rest else (None, None)
-    return Forecast(rows=pilot.rows, answered=pilot.answered, remaining=pilot.remaining, cost=cost, seconds=seconds)
+    rest = {"cost": pilot.rest and pilot.rest.cost, "seconds": pilot.rest and pilot.rest.seconds}
+    return Forecast.model_validate(vars(pilot) | rest)
 
 
 @router.delete("/research/{id}")

@@ -31,7 +31,7 @@ class Standing(BaseModel):
     size: int = Field(description="What it takes of its tenant's quota, in bytes")
     tenant: str | None
     created: str | None
-    files_read: tuple[int, int] | None = Field(description="While it prepares: so many documents, of so many")
+    files_read: list[int] | None = Field(description="While it prepares: so many documents, of so many")
     notes: list[str]
     job: schemas.Job | None = Field(description="Its latest on the cluster")
     rows: int = 0

@@ -17,13 +17,14 @@ const PERIODS = [
 
 /** What the address asks for, as parameters of `GET /v1/jobs` and `GET /v1/stats`. */
 export function jobFilters(defaults = {}) {
-  const { status, agent, tenant, since, where = "" } = { ...defaults, ...address().params };
+  const { status, agent, tenant, since, until, where = "" } = { ...defaults, ...address().params };
   const from = HOURS[since] && new Date(Date.now() - HOURS[since] * 3_600_000).toISOString();
   return {
-    status,
+    ...(status === "open" ? { open: true } : { status }),
     agent,
     tenant,
     since: from,
+    until: until && new Date(`${until}T00:00`).toJSON(),
     where: where
       .split(",")
       .map((pair) => pair.trim())
@@ -45,8 +46,13 @@ export function jobFilterBar(signal, onChange, defaults = {}, ...leading) {
     "form.filters",
     { role: "search", onchange: apply, onsubmit: apply },
     leading,
-    choice("status", "Status", [["", "Any status"], ...JOB_STATUSES.map((status) => [status, capitalised(status)])]),
+    choice("status", "Status", [
+      ["", "Any status"],
+      ...(defaults.since ? [] : [["open", "Not ended"]]),
+      ...JOB_STATUSES.map((status) => [status, capitalised(status)]),
+    ]),
     choice("since", "Period", defaults.since ? PERIODS.slice(2) : [["", "Any time"], ...PERIODS]),
+    !defaults.since && el("label.inline", el("span.quiet", "Before"), el("input", { name: "until", type: "date" })),
     text("agent", "Agent"),
     !server.tenant && text("tenant", "Tenant"),
     text("where", "Meta", "Meta, as ticket=T-1"),

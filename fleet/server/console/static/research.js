@@ -32,6 +32,9 @@ const FORMATS = [
 const isAtWork = ({ status }) => status === "preparing" || status === "running";
 const between = (range, shown) => [...new Set(range.map(shown))].join(" to ");
 
+const likelyCost = (cost) =>
+  dollars(cost[0]).startsWith("<") ? `up to ${dollars(cost[1])}` : `about ${between(cost, dollars)}`;
+
 const apiSource = (id, signal) => ({
   rows: async (positions) => (await get(route`research/${id}/rows`, { at: positions }, signal)).rows,
   matches: async (view) => (await get(route`research/${id}/matches`, view, signal)).positions,
@@ -59,7 +62,7 @@ function runTheRest({ id, settings }, { remaining, cost }) {
   const body = [
     el(
       "p",
-      `${counted(remaining, "question")} will be asked${cost ? `, for about ${between(cost, dollars)}` : ""}. Finished rows are reused.`,
+      `${counted(remaining, "question")} will be asked${cost ? `, for ${likelyCost(cost)}` : ""}. Finished rows are reused.`,
     ),
     labelled("Budget in dollars", budgetInput(suggested), "The job pauses when it is spent."),
   ];
@@ -74,7 +77,7 @@ function forecastNotice(standing, forecast, refresh) {
   );
   const outlook = seconds
     ? [
-        cost ? `about ${between(cost, dollars)}` : "an unknown cost, as the model has no price",
+        cost ? likelyCost(cost) : "an unknown cost, as the model has no price",
         `, in ${between(seconds, duration)}`,
       ]
     : "no forecast, as no row has been answered";
@@ -122,7 +125,9 @@ function overview(standing, totals, forecast, refresh) {
       "div.stack.notices",
       message && notice(status === "running" ? "waiting" : status, message),
       read && notice("running", `Reading the documents: ${count(read[0])} of ${count(read[1])}`),
-      forecast?.remaining > 0 && forecastNotice(standing, forecast, refresh),
+      forecast?.remaining > 0 &&
+        (forecast.rows > 0 || status !== "paused") &&
+        forecastNotice(standing, forecast, refresh),
       offlineNotice(settings?.model),
       unreadNotice(standing.unread),
     ),
@@ -186,7 +191,9 @@ export function researchView(view, signal, id) {
   }
 
   const failed = (error) =>
-    standing ? showFailure(error) : refill(top, heading({ title: "Research" }), problemView(error));
+    standing
+      ? showFailure(error)
+      : refill(top, heading({ title: "Table", above: link(["research"], {}, "Research") }), problemView(error));
   const refresh = poll(signal, load, failed);
   view.classList.add("filling");
   fill(view, top);

@@ -112,8 +112,8 @@ export function runPane({ id, job, signal, onChange }) {
     await sleep(busyUntil - performance.now());
     const began = performance.now();
     const [had, room] = [steps.children.length, wanted - steps.children.length];
-    const run = await get(route`runs/${id}`, {}, signal); // first, so that an ended run never lacks its last steps
     const page = await get(route`runs/${id}/steps`, { offset: had, limit: Math.max(room, 1) }, signal);
+    const { run } = page;
     refill(
       header,
       el("h2", run.agent),

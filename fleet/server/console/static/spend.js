@@ -147,5 +147,5 @@ export function spendView(view, signal) {
     "Group by",
     groups.map((each) => [each, `By ${each}`]),
   );
-  fill(view, heading({ title: "Spend" }), jobFilterBar(signal, refresh, DEFAULTS, by), body);
+  fill(view, heading({ title: "Spend", below: "What finished runs have cost, by the day on which their job was submitted" }), jobFilterBar(signal, refresh, DEFAULTS, by), body);
 }
