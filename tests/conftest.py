@@ -11,7 +11,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Hundreds of processes import Fleet, and each would compile it again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-_SHARING_A_CLUSTER = ("behaviour", "console", "money", "research")
+_SHARING_A_CLUSTER = ("behaviour", "console", "money", "research", "server")
 _in_unit_test = False
 
 
