@@ -223,10 +223,11 @@ def test_the_same_words_under_two_headings_are_two_questions(tmp_path):
 
 
 def test_a_follow_up_is_known_by_its_number_or_its_words(tmp_path):
-    rows = ["1", "A plan?"], ["1.1", "Does it cover:"], ["1.1.1", "Fire?"], ["1.2", "Tested?"], ["11", "A CISO?"]
-    rows += ["12", "Who is it?"], ["13", "Give details of the above."], ["14", "Describe how."]
+    rows = ["1", "A plan?"], ["1.1", "Does it cover:"], ["1.1.1", "Fire?"], ["1.2", "Tested?"], ["1.3", "If so, when?"]
+    rows += ["11", "A CISO?"], ["12", "Who is it?"], ["13", "Give details of the above."], ["14", "Describe how."]
     assert questions_in(tmp_path, ["No.", "Question", "Answer"], *rows) == [
-        *("A plan?", "A plan? > Does it cover:", "A plan?\nDoes it cover: > Fire?", "A plan? > Tested?", "A CISO?"),
+        *("A plan?", "A plan? > Does it cover:", "A plan?\nDoes it cover: > Fire?", "A plan? > Tested?"),
+        *("A plan?\nTested? > If so, when?", "A CISO?"),
         *(f"A CISO? > {text}" for _, text in rows[-3:]),
     ]
 

@@ -15,7 +15,7 @@ from fleet.research.answers.fields import ANSWER, Field
 from fleet.research.documents.text import clean, fold
 from fleet.research.forms.columns import AnswerColumn, Grid, Header, find_headers, text_at
 from fleet.research.tables.row import Formula, Row, cell_text
-from fleet.research.tables.template import FollowUps, Template, following
+from fleet.research.tables.template import FollowUps, Template
 from fleet.research.tables.workbook import reading, sheets
 from fleet.research.tables.xlsx import Package, Worksheet, covers
 
@@ -147,8 +147,8 @@ class _SheetReader:
             if template.is_one_column:
                 number = self._number(line, header)
                 parents = [parent for parent in parents if _is_under(number, parent[0])]
-                question = follow_ups.in_context(label, is_vague=not facts and bool(_VAGUE.fullmatch(label)))
-                question = following("\n".join(text for _, text in parents), label) if parents else question
+                is_vague = not facts and bool(_VAGUE.fullmatch(label))
+                question = follow_ups.in_context(label, [text for _, text in parents], is_vague)
                 parents.append((number, label))
             yield line, section, label, "\n".join([question, *facts])
 

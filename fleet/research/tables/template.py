@@ -56,18 +56,19 @@ class Template:
         )
 
 
-def following(earlier: str, question: str) -> str:
-    return f"{earlier}\nAnswer only this follow-up to that question: {question}"
-
-
 class FollowUps:
     """Is given a table's questions in order. "If yes, which methods?" means nothing without the one before it."""
 
     def __init__(self) -> None:
         self._main = ""
 
-    def in_context(self, question: str, is_vague: bool = False) -> str:
-        if self._main and (is_vague or _FOLLOW_UP.match(question)):
-            return following(self._main, question)
-        self._main = question
-        return question
+    def in_context(self, question: str, parents: Sequence[str] = (), is_vague: bool = False) -> str:
+        """``parents`` are the questions that it is a part of by its number."""
+        earlier = list(parents)
+        if not (self._main and (is_vague or _FOLLOW_UP.match(question))):
+            self._main = question
+        elif self._main not in parents:
+            earlier.append(self._main)
+        return (
+            "\n".join([*earlier, f"Answer only this follow-up to that question: {question}"]) if earlier else question
+        )
