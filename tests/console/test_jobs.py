@@ -56,7 +56,7 @@ def test_jobs_appear_as_they_come_and_filters_are_kept_in_the_address(console, a
 
 def test_the_tree_leads_with_failures_unfolds_by_key_and_opens_at_a_linked_run(console, api):
     id = open_job(console, api.run("tree", "bad:2,120")["id"])
-    console.until(lambda: len(console.all("[aria-level='2']", "failure below")) == 2)
+    console.until(lambda: len(console.all("[aria-level='2']", "failures")) == 2)
     console.see(".tree").send_keys(Keys.DOWN, Keys.RIGHT)
     console.see("[aria-level='3']", "a bad leaf")
     assert "failed" in console.texts("[aria-level='3']")[0] and len(console.all("[role=treeitem]")) < 40

@@ -143,7 +143,7 @@ export class Tree {
         el("b", run.agent, !run.parent_id && this.job.batch && el("span.quiet", ` #${run.id.split(".").at(-1)}`)),
         run.children > 0 && el("span.tally", count(run.children)),
         run.status !== "done" && badge(run.status),
-        run.failure_below && badge("partial", "failure below"),
+        run.failure_below && badge("partial", "failures"),
         el("span.quiet.one-line", noteOn(run)),
       ),
       el("span.number", dollars(run.cost)),
