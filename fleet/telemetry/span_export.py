@@ -31,7 +31,7 @@ class Spans(Observer):
     """Hands spans to the program's own provider."""
 
     def __init__(self, tracer: Any) -> None:
-        self._tracer, self._content = tracer, trace_settings.captures_content()
+        self._tracer, self.captures_content = tracer, trace_settings.captures_content()
 
     @staticmethod
     def if_wanted() -> Spans | None:
@@ -44,7 +44,7 @@ class Spans(Observer):
         return Spans(tracer) if hasattr(tracer, "span_processor") else None
 
     def of(self, state: State, job: JobSpec | None = None) -> list[Span]:
-        return spans_of(state, job, self._content) if state.stop and is_sampled(state.record) else []
+        return spans_of(state, job, self.captures_content) if state.stop and is_sampled(state.record) else []
 
     def left(self, visit: Visit) -> None:
         if visit.finished:

@@ -67,7 +67,7 @@ def test_a_full_worker_hands_large_runs_back_and_still_finishes_parents_that_wai
         plan(f"r{i}", [call("read", f"r{i}", ballast=200_000)], [inside(fan(f"c{i}", 1))], gate="g") for i in range(30)
     ]
     with Rig(tmp_path) as rig:
-        rig.start_worker(FLEET_WORKER_MEMORY_MIB="12")  # for one MiB of histories
+        rig.start_worker(FLEET_WORKER_MEMORY_MIB="15")  # for one MiB of histories
         job = rig.cluster.map("root", prompts)
         rig.wait_for("c")
         wait_until(lambda: rig.cluster.workers()[0].runs <= 12 and job.progress().runs_queued >= 18)

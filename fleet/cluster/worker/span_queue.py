@@ -33,10 +33,14 @@ class Ended(NamedTuple):
     entries: int | None = None  # how many the run had, if that is known. It may have been continued since.
 
 
-Unexported = tuple[State, JobSpec] | Ended
+class Ready(NamedTuple):
+    id: str
+    spans: list[Span]
 
-_STATES_IN_MEMORY = 2000  # beyond this, only ids wait, and their States are read again
-_SMALL_STATE = 2**14  # characters of prompts and results; larger ones are always read again
+
+Unexported = Ready | Ended
+
+_RUNS_IN_MEMORY, _SHORT_RUN = 2000, 100  # entries. Beyond either, only the id waits, and the State is read again.
 
 
 class SpanQueue(Observer):
@@ -60,12 +64,17 @@ class SpanQueue(Observer):
         if visit.lease.token in self._untraced:
             self._untraced.remove(visit.lease.token)
         elif visit.finished:
-            history = visit.state.history
-            size = sum(len(getattr(entry, "content", "")) for entry in history)
-            keeps = len(self._sender) < _STATES_IN_MEMORY and size < _SMALL_STATE
-            self._sender.add([(visit.state, visit.job) if keeps else Ended(visit.state.id, len(history))])
+            self._sender.add([self._waiting_form(visit.state, visit.job)])
             if visit.job_ended and visit.job.batch:
                 self._sender.add([Ended(visit.job.id)])
+
+    def _waiting_form(self, state: State, job: JobSpec) -> Unexported:
+        entries = state.skipped + len(state.recent)
+        is_small = not (state.skipped or entries > _SHORT_RUN or self._spans.captures_content)
+        # A parent knows only what its subtree had spent when it was claimed.
+        if is_small and not state.child_ids and len(self._sender) < _RUNS_IN_MEMORY:
+            return Ready(state.id, self._spans.of(state, job))
+        return Ended(state.id, entries)
 
     def adopt(self, ids: Iterable[str]) -> None:
         self._sender.add(map(Ended, ids))
@@ -74,22 +83,13 @@ class SpanQueue(Observer):
         self._sender.flush(seconds)
 
     def _export(self, batch: list[Unexported]) -> Export:
-        runs = [each for each in batch if not isinstance(each, Ended)]
-        spans: list[Span] = []
-        if parents := [state for state, _ in runs if state.child_ids]:
-            wait_for(self._update_spend(parents), self._loop)
+        spans = [span for each in batch if isinstance(each, Ready) for span in each.spans]
         ended = [each for each in batch if isinstance(each, Ended)]
         while ended:  # a page at a time, since they may be large
             page = wait_for(self._store.page([each.id for each in ended]), self._loop)
             spans += self._spans_of(dict(zip(ended, page, strict=False)))
             ended = ended[len(page) :]
-        return self._spans.send(spans + [span for state, job in runs for span in self._spans.of(state, job)])
-
-    async def _update_spend(self, states: list[State]) -> None:
-        """A held State knows only what its subtree had spent when it was claimed."""
-        spend = {node.id: node.spend for node in await self._store.nodes([state.id for state in states])}
-        for state in states:
-            state.spend = spend.get(state.id, state.spend)
+        return self._spans.send(spans)
 
     def _spans_of(self, stored: dict[Ended, StoredRun | None]) -> list[Span]:
         """An id that is no run's is a batch's. Whatever has been pruned since is left out."""
@@ -102,7 +102,7 @@ class SpanQueue(Observer):
         return spans + [span for state in known for span in self._spans.of(state, specs[state.record.job])]
 
     async def _acknowledge(self, batch: list[Unexported]) -> None:
-        await self._store.workers.exported([each.id if isinstance(each, Ended) else each[0].id for each in batch])
+        await self._store.workers.exported([each.id for each in batch])
 
 
 def _as_it_ended(state: State, entries: int | None) -> State:

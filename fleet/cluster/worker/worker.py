@@ -65,8 +65,8 @@ log = logging.getLogger("fleet")
 
 CONCURRENCY = 500
 MEMORY_MIB = 1024
-# For each stored byte of history: text with one emoji in it takes four, and each request is a copy of it.
-_BYTES_IN_MEMORY = 12
+# For each stored byte of history: text with one emoji in it takes four, its encodings three, and gaps in the heap more.
+_BYTES_IN_MEMORY = 15
 GRACE_SECONDS = 600.0  # long enough for a slow reply, since one that is cut off counts at its worst case
 _CLOSING_SECONDS = 15
 
@@ -282,7 +282,7 @@ def _memory_bytes() -> int:
 def _return_large_blocks() -> None:
     """glibc learns to keep ever larger blocks in its heap, where the gaps that histories leave are never given back."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(-3, 300_000)  # M_MMAP_THRESHOLD, above the buffers that every request allocates
+        mallopt(-3, 600_000)  # M_MMAP_THRESHOLD, above the buffers that most requests allocate
         mallopt(-1, 2**24)  # M_TRIM_THRESHOLD, which would otherwise stay at 128 kB
 
 

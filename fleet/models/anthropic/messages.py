@@ -55,7 +55,9 @@ class Conversation:
             if message is not own:
                 pieces.append(encode(message))
             else:
-                pieces.append(self._encoded.get(position) or self._encoded.setdefault(position, encode(message)))
+                if position not in self._encoded:  # a copy, since orjson leaves its result in a far larger buffer
+                    self._encoded[position] = bytes(memoryview(encode(message)))
+                pieces.append(self._encoded[position])
         return pieces
 
 
