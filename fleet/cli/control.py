@@ -21,7 +21,7 @@ def cancel_arguments(parser: argparse.ArgumentParser) -> None:
 
 def cancel(args: argparse.Namespace) -> int:
     with open_cluster(args) as cluster:
-        found = [(id, *_standing(cluster, id)) for id in args.ids]  # so that a mistyped id cancels nothing
+        found = [(id, *_target(cluster, id)) for id in args.ids]  # so that a mistyped id cancels nothing
         for id, what, ended in found:
             if ended:
                 show(f"Nothing to cancel: {what} is already {ended}.")
@@ -31,7 +31,7 @@ def cancel(args: argparse.Namespace) -> int:
     return 0
 
 
-def _standing(cluster: Cluster, id: str) -> tuple[str, str | None]:
+def _target(cluster: Cluster, id: str) -> tuple[str, str | None]:
     """What the id names, and its status if it has ended."""
     job, run_id = job_or_run(cluster, id)
     if run_id:

@@ -91,8 +91,8 @@ class _View:
     @property
     def over(self) -> bool:
         progress = self.progress
-        halted = progress.status in (JobStatus.PAUSED, JobStatus.CANCELLED) and not progress.runs_working
-        return halted or bool(progress.ended) or (bool(self._run_id) and all(n.ended for n in self.nodes.values()))
+        stopping = progress.status in (JobStatus.PAUSED, JobStatus.CANCELLED) and not progress.runs_working
+        return stopping or bool(progress.ended) or (bool(self._run_id) and all(n.ended for n in self.nodes.values()))
 
     def rows(self, room: int) -> list[Row]:
         progress, lines = self.progress, list(Outline(self.nodes).lines(self._roots, room))

@@ -1,1 +1,1 @@
-"""Everything Celery: workers, messages, recovery, the embedded servers and the client."""
+"""Running jobs on Celery: the client, workers, the embedded cluster and the bridge to a user's own Celery."""

@@ -1,1 +1,1 @@
-"""The rules and data of a run. Nothing in this package does I/O."""
+"""The rules and data of a run. Its only I/O is reading the file of an `Image` or a `Document`."""

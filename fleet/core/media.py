@@ -34,10 +34,8 @@ PDFIUM = threading.Lock()
 
 _IMAGE_TYPES = {"PNG": "png", "JPEG": "jpeg", "MPO": "jpeg", "GIF": "gif", "WEBP": "webp"}
 _PATCH_PIXELS = 28
-_FEWEST_IMAGE_TOKENS, _MOST_IMAGE_TOKENS = (
-    1500,
-    5000,
-)  # some providers charge a flat rate, and all scale large ones down
+# Some providers charge a flat rate, and all scale large pictures down.
+_FEWEST_IMAGE_TOKENS, _MOST_IMAGE_TOKENS = 1500, 5000
 _PAGE_IMAGE_TOKENS = 2500  # a model sees a picture of each page, as well as its text
 
 

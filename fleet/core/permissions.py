@@ -103,7 +103,7 @@ class DecideByHuman(Permission):
 
 
 class Policy(NamedTuple):
-    """One level's say."""
+    """The permissions of one agent on the path from the root to a call."""
 
     rules: Sequence[Permission] | None  # an empty list allows nothing
     mode: str | None  # declared in code

@@ -41,7 +41,7 @@ def _new_child(run: Run, call_id: str, task: Assignment, step: AddressStep, id: 
     above = parent.max_depth if parent.lineage else run.job.limits.job_max_depth
     own = [parent.depth + each.max_depth for each in run.limits if each.max_depth is not None]
     max_depth = min(depth for depth in (above, *own, task.max_depth) if depth is not None)
-    if parent.depth >= max_depth and call_id != NO_CALL:  # code chose a judge, and no model can multiply it
+    if parent.depth >= max_depth and call_id != NO_CALL:  # only code starts a judge, so it is exempt
         raise ToolError(f"the depth limit of {max_depth} levels of subagents is reached. Do the work yourself")
     span = tracing.span_above(parent, run.state.turn, call_id, run.state.rewinds, run.state.follow_ups)
     address, lineage = (*parent.address, step), (*parent.lineage, parent.id)
@@ -224,7 +224,8 @@ class Parent:
             raise NotFound(id)
         if wait and run.host.cluster:
             await placement.wait_in_memory(run, [([id], None)], for_background=True)
-        while (child := await run.state.achild(id)).stop is None and wait:  # a cluster has it, and this run left there
+        # If this run was loaded from a cluster, the child may still be running there, and can only be polled.
+        while (child := await run.state.achild(id)).stop is None and wait:
             async with run.idle():
                 await asyncio.sleep(0.25)
         return child

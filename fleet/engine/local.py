@@ -52,7 +52,7 @@ async def run_here(agent: Definition, state: State, limits: Limits | None, **opt
     store, tables, tasks = MemoryStore(job), MemoryTables(), Tasks()
     observers: list[Observer] = [Outbox(tables, tasks), *filter(None, [Spans.if_wanted()])]
     runner = Runner(store, Slots(SLOTS), tables, observers=observers, tasks=tasks)
-    store.on_halt, store.on_large = runner.interrupt, lambda: gc_tuning.collect_seldom(store)
+    store.on_cancel, store.on_large = runner.interrupt, lambda: gc_tuning.collect_seldom(store)
     lifespans = Lifespans()
     _running.add(state)
     try:
@@ -81,7 +81,7 @@ async def _wait_for_root(runner: Runner, store: MemoryStore, work: asyncio.Task[
         if isinstance(work.result(), Paused):  # what is in the background must stop too, to go on with the rest
             await _until_done(runner.inline.values())
     except asyncio.CancelledError:
-        await store.halt(CancelRequest(job.id, "the caller cancelled it"))
+        await store.request_cancel(CancelRequest(job.id, "the caller cancelled it"))
         await _until_done(runner.inline.values())
         raise
     if isinstance(work.result(), Paused):
@@ -106,7 +106,7 @@ async def background_work(cancel: bool = False) -> None:
     """Wait for the subagents and deliveries that outlived their jobs on this loop."""
     while here := {t: store for t, store in _lingering.copy().items() if t.get_loop() is asyncio.get_running_loop()}:
         for store in here.values() if cancel else ():
-            await store.halt(CancelRequest(store.job.id, "its process was interrupted"))
+            await store.request_cancel(CancelRequest(store.job.id, "its process was interrupted"))
         await asyncio.wait(here)
 
 
@@ -179,9 +179,8 @@ async def _take_in(store: MemoryStore, state: State, record: Record) -> list[Sta
         except NotFound:  # it had not saved anything yet, so the call is simply made again
             state.delegated.pop(awaited.get(id, ""), None)
             continue
-        if id in awaited or (
-            child.stop is None and child.record.address[0].via == Via.HERE
-        ):  # a cluster sees to its own
+        # A background child that began on a cluster is left to that cluster's workers.
+        if id in awaited or (child.stop is None and child.record.address[0].via == Via.HERE):
             await _take_in(store, child, _moved(child.record, record))
             taken.append(child)
     if taken:

@@ -74,7 +74,7 @@ class Run:
         self.scope = above  # its own, once its agent has been found
         self.limits: list[Limits] = []  # its own, without the job's
         self.phase, self.claimed_at = Phase.WORKING, 0.0
-        self.cancel_request = claim.result.halt
+        self.cancel_request = claim.result.cancel_request
         # Its open calls will be made again on that worker, so their subagents must live on.
         self.needs_newer_worker: NewerFormat | None = None
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
@@ -215,8 +215,8 @@ class Run:
             raise self._lose(SaveFailed()) from None
         for action in after:
             action()
-        if result.halt:
-            self.interrupt(result.halt)
+        if result.cancel_request:
+            self.interrupt(result.cancel_request)
         if result.wants_items and self.host.cluster:
             self.host.cluster.on_wants_items(self.job.id)
         return result
@@ -262,7 +262,7 @@ class Run:
 
     async def cancel(self, request: CancelRequest) -> None:
         """Store a request to end this run or another, unless this one's lease has been lost."""
-        await self.host.store.halt(request, self.lease)
+        await self.host.store.request_cancel(request, self.lease)
 
     # Working, and being interrupted.
 

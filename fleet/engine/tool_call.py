@@ -97,9 +97,8 @@ class _Context(ToolContext):
         try:
             await permit.acquire()
             if self.item is None and not (tool.repeatable or self.call.id in run.state.started):
-                run.record(
-                    ToolStart([self.call.id], now())
-                )  # not before it has waited, or a crash would leave it unknown
+                # Only now, or a crash while it waited for the permit would make its outcome unknown.
+                run.record(ToolStart([self.call.id], now()))
             if tool.concurrency or run.is_stale or (run.has_unsaved_entries and not tool.repeatable):
                 await run.save()
             run.check()

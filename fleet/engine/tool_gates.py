@@ -74,7 +74,7 @@ def may_wait(tool: Tool, calls: int) -> bool:
 
 
 class Permit:
-    """One call's leave to run."""
+    """One call's place under its tool's limits on threads and concurrency."""
 
     def __init__(self, run: Run, tool: Tool) -> None:
         self._run, self._tool, self._token = run, tool, ""

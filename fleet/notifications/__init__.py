@@ -1,1 +1,1 @@
-"""Telling channels and hooks how background subagents ended."""
+"""Telling channels and hooks how background subagents and jobs ended."""

@@ -20,7 +20,7 @@ from fleet.limits.bounds import reply_of
 from fleet.models import Completion, ModelError, model_named
 from fleet.models.base import BatchApi, ErrorKind, Model
 from fleet.provider_batches.economy import NOTE, cache_lifetime
-from fleet.stores.redis.pools import Batch, Pool, Pools, Turn
+from fleet.stores.redis.provider_batches import DeferredTurn, Pool, Pools, ProviderBatch
 from fleet.stores.redis.store import RedisStore
 
 log = logging.getLogger("fleet")
@@ -77,7 +77,7 @@ class _Watch:
 
     since: float
     poll_at: float = 0.0
-    halts: int = 0
+    cancels: int = 0
     dropped_at: float | None = None  # when it stopped being waited for
     cancelled: bool = False
     strangers: set[str] = field(default_factory=set)  # batches that turned out to be someone else's
@@ -96,15 +96,15 @@ class _Tender:
             api = await self._find_api(pool)
             for batch in pool.batches:
                 await self._follow(api, pool, batch)
-            if pool.due or (pool.waiting and (pool.overdue or pool.halts < 0)):
+            if pool.due or (pool.waiting and (pool.overdue or pool.cancels < 0)):
                 await self._send(api, pool)
         except Exception as error:
             self._failing_since = self._failing_since or pool.now
             failing = pool.now - self._failing_since
-            passing = isinstance(error, ModelError) and error.kind in (ErrorKind.QUOTA, ErrorKind.TRANSIENT)
+            transient = isinstance(error, ModelError) and error.kind in (ErrorKind.QUOTA, ErrorKind.TRANSIENT)
             cause = str(error) if isinstance(error, FleetError) else describe(error)
             log.warning("An economy batch of job %s met an error. %s", pool.job_id, cause)
-            if not passing or failing >= pool.route.patience:
+            if not transient or failing >= pool.route.patience:
                 await self._host.store.pause(pool.job_id, cause)
             asked = error.retry_after if isinstance(error, ModelError) else None
             await asyncio.sleep(min(asked or 0.5 + failing / 2, SLOWEST_POLL_SECONDS))
@@ -134,13 +134,13 @@ class _Tender:
         if not await self._pools.name_batch(pool, name, provider_id):
             await api.cancel(provider_id)  # this worker was taken for dead, and the turns may have been sent again
 
-    async def _follow(self, api: BatchApi, pool: Pool, batch: Batch) -> None:
+    async def _follow(self, api: BatchApi, pool: Pool, batch: ProviderBatch) -> None:
         watch = self._watches.setdefault(batch.name, _Watch(pool.now))
         if not watch.dropped_at and (
-            pool.overdue or (pool.halts != watch.halts and not await self._pools.is_wanted(pool, batch.name))
+            pool.overdue or (pool.cancels != watch.cancels and not await self._pools.is_wanted(pool, batch.name))
         ):
             watch.dropped_at, watch.poll_at = pool.now, 0
-        watch.halts = pool.halts
+        watch.cancels = pool.cancels
         if pool.now < watch.poll_at:
             return
         watch.poll_at = pool.now + min((pool.now - (watch.dropped_at or batch.opened)) / 10, SLOWEST_POLL_SECONDS)
@@ -158,7 +158,7 @@ class _Tender:
             await self._give_back(pool, batch.name, presume=True)  # a 404: it was deleted, or the account has changed
         self._failing_since = None
 
-    async def _look_for(self, api: BatchApi, pool: Pool, batch: Batch, watch: _Watch) -> None:
+    async def _look_for(self, api: BatchApi, pool: Pool, batch: ProviderBatch, watch: _Watch) -> None:
         """The provider's answer was lost, and it has no way to make a batch only once.
 
         A batch of the same size may be this one. Only its results can tell, so until then it is never cancelled.
@@ -181,7 +181,7 @@ class _Tender:
     async def _hand_out(self, api: BatchApi, pool: Pool, name: str, provider_id: str, took: float) -> bool:
         """False if these are the results of some other batch."""
         turns = await self._pools.turns(pool, name)
-        arrived: list[tuple[Turn, Completion | ModelError]] = []
+        arrived: list[tuple[DeferredTurn, Completion | ModelError]] = []
         async for key, outcome in api.results(provider_id):
             if key not in turns:
                 return False
@@ -194,7 +194,7 @@ class _Tender:
         return True
 
     async def _deliver_all(
-        self, model: Model, pool: Pool, took: float, arrived: list[tuple[Turn, Completion | ModelError]]
+        self, model: Model, pool: Pool, took: float, arrived: list[tuple[DeferredTurn, Completion | ModelError]]
     ) -> None:
         lookups = [outcome.used for turn, outcome in arrived if turn.could_hit and isinstance(outcome, Completion)]
         hits = sum(used.cache_read_tokens > 0 for used in lookups)
@@ -203,7 +203,7 @@ class _Tender:
         await asyncio.gather(*(self._deliver(model, pool, ttl, *each) for each in arrived))
 
     async def _deliver(
-        self, model: Model, pool: Pool, ttl: str | None, turn: Turn, outcome: Completion | ModelError
+        self, model: Model, pool: Pool, ttl: str | None, turn: DeferredTurn, outcome: Completion | ModelError
     ) -> None:
         if isinstance(outcome, Completion):
             reply = reply_of(model, outcome, turn.asked, self._host.worker, turn.shrunk, batch=True)

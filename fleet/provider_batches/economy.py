@@ -14,7 +14,7 @@ from fleet.core.state import State
 from fleet.models import Model, ModelError, Request
 from fleet.models.base import ErrorKind
 from fleet.stores.base import Lease
-from fleet.stores.redis.pools import Pools, Route, Turn
+from fleet.stores.redis.provider_batches import DeferredTurn, Pools, Route
 
 NOTE = "batch"
 """WAITING while a turn is away. Then `[kind, message]` after an error, what `cache_lifetime` advised, or None."""
@@ -67,7 +67,7 @@ class Economy:
         assert model.batch_api
         state, pool = request.state, digest(job.id, job.created, model.account, model.name, model.price)
         route = Route(state.record.address, model.name, model.account or "", _deadline(job), patience)
-        turn = Turn(state.id, new_id(), now(), shrunk, _could_hit(state))
+        turn = DeferredTurn(state.id, new_id(), now(), shrunk, _could_hit(state))
         await self._pools.defer(lease, pool, route, turn, model.batch_api.encode(request), Note(NOTE, WAITING, now()))
 
 

@@ -158,5 +158,5 @@ def _stays(entry: Entry) -> bool:
     """What people have said is never taken back, nor is what holds for the run as a whole."""
     if isinstance(entry, InputMessage):
         return not entry.feedback
-    lasting = (SILENT, UNSIGNED, FOLLOW_UP)
-    return isinstance(entry, Rewind | Charge) or (isinstance(entry, Note) and entry.key in lasting)
+    permanent = (SILENT, UNSIGNED, FOLLOW_UP)
+    return isinstance(entry, Rewind | Charge) or (isinstance(entry, Note) and entry.key in permanent)

@@ -1,4 +1,4 @@
-"""`retry` and `rerun`: plan all of it, refuse what needs leave, and store it one tree at a time.
+"""`retry` and `rerun`: plan all of it, refuse to repeat unmarked tools unasked, and store it one tree at a time.
 
 Each tree changes in one atomic step, and only if its runs are still as the plan found them. So after a crash every
 item is either as it was or wholly reopened, and asking again, or from two places at once, does nothing twice.

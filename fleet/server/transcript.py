@@ -115,7 +115,7 @@ class Transcript:
             self.setup = Setup.unpack(run.setup) if run.setup else None
             stored = itertools.chain.from_iterable(map(codec.split_entries, run.log[1:]))
             self._shown = [each for each in stored if each[0] not in _BOOKKEEPING or _is_approval(*each)]
-        _, spend, presumed = codec.unpack(run.standing)
+        _, spend, presumed = codec.unpack(run.totals)
         self.usage = Usage.of(dict(spend), presumed)
         self._entry = functools.cache(functools.partial(_decoded, self._shown))
 

@@ -1,1 +1,1 @@
-"""Where runs are kept: in memory, in files or in Redis."""
+"""Where runs are kept: in memory, in files, in Redis or in the history database."""

@@ -36,7 +36,7 @@ class Transition(StrEnum):
 
 
 class CancelRequest(NamedTuple):
-    """A stored order to end a run in this way, and to cancel everything below it. `target` may be a job."""
+    """A stored request to end a run in this way, and to cancel everything below it. `target` may be a job."""
 
     target: str
     detail: str
@@ -91,7 +91,7 @@ class Step:
 
 
 class CommitResult(NamedTuple):
-    halt: CancelRequest | None = None
+    cancel_request: CancelRequest | None = None
     paused: bool = False
     held: int | None = None  # the money that the run holds; None if a reservation was refused
     refused_by: str | None = None  # the run whose cap refused it, or "" for the job's
@@ -159,7 +159,7 @@ class RunStore(Tables, StateSource, Protocol):
         """
 
     async def time_out(self, request: CancelRequest) -> float | None:
-        """Halt a run if its stored deadline has passed, or else give the seconds after which to ask again.
+        """Cancel a run if its stored deadline has passed, or else give the seconds after which to ask again.
 
         A deadline starts with the commit of `Step.timeout`, and stands still while the job is paused.
         """
@@ -167,8 +167,8 @@ class RunStore(Tables, StateSource, Protocol):
     async def summaries(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         """How these runs stand. With `watch`, this worker is signalled as each one finishes."""
 
-    async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
-        """Store the order and tell the workers. False if its target has finished or was halted, or `by` is lost."""
+    async def request_cancel(self, request: CancelRequest, by: Lease | None = None) -> bool:
+        """Store the request and tell the workers. False if its target has finished or has one, or `by` is lost."""
 
     async def acquire(self, name: str, limit: int, token: str) -> bool:
         """Join the line for one of `limit` permits, and say whether this token has one. A dead worker's are freed."""

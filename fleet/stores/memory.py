@@ -98,11 +98,11 @@ class MemoryStore(MemoryTables):
     def __init__(self, job: JobSpec) -> None:
         self.job = job
         self.paused: Pause | None = None
-        self.on_halt: Callable[[CancelRequest], None] = lambda halt: None
+        self.on_cancel: Callable[[CancelRequest], None] = lambda request: None
         self.on_large: Callable[[], None] = lambda: None
         self._account = _Account("", job.limits.job_cap)
         self._cells: dict[str, _Cell] = {}
-        self._halts: dict[str, CancelRequest] = {}
+        self._cancels: dict[str, CancelRequest] = {}
         self._trouble_until = 0.0
         self._open = 0  # runs
         self.needed = 0  # by the call that the budget could not cover
@@ -170,7 +170,7 @@ class MemoryStore(MemoryTables):
             self._open -= 1
             cell.token = None
         result = self._result(cell)
-        if step.reserve and not result.halt and not result.paused:
+        if step.reserve and not result.cancel_request and not result.paused:
             result = self._reserve(cell, step.reserve)
         return _Ready(result)
 
@@ -215,9 +215,9 @@ class MemoryStore(MemoryTables):
             state.presumed += hold * presume
 
     def _result(self, cell: _Cell) -> CommitResult:
-        halts = (self._halts.get(state.id) for state in reversed(cell.states)) if self._halts else ()
+        requests = (self._cancels.get(state.id) for state in reversed(cell.states)) if self._cancels else ()
         return CommitResult(
-            next(filter(None, halts), None), self.paused is not None, cell.hold, allowance=self._allowance
+            next(filter(None, requests), None), self.paused is not None, cell.hold, allowance=self._allowance
         )
 
     async def release(self, lease: Lease) -> None:
@@ -230,7 +230,7 @@ class MemoryStore(MemoryTables):
         """There is no other worker to wait for."""
         if if_untried:
             return False
-        await self.halt(CancelRequest(lease.run_id, reason, RunStatus.FAILED, StopCause.ERROR), lease)
+        await self.request_cancel(CancelRequest(lease.run_id, reason, RunStatus.FAILED, StopCause.ERROR), lease)
         await self.release(lease)
         return True
 
@@ -241,21 +241,21 @@ class MemoryStore(MemoryTables):
             return None
         if (left := deadline - time.monotonic()) > 0:
             return left
-        await self.halt(request)
+        await self.request_cancel(request)
         return None
 
     async def summaries(self, ids: Sequence[str], watch: bool = False) -> list[RunSummary | None]:
         states = [cell.state if (cell := self._cells.get(id)) else None for id in ids]
         return [RunSummary(s.status, s.stop, True, s.record.background, s.exception) if s else None for s in states]
 
-    async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
-        if halt.target not in self._cells or (by and self._cells[by.run_id].token != by.token):
+    async def request_cancel(self, request: CancelRequest, by: Lease | None = None) -> bool:
+        if request.target not in self._cells or (by and self._cells[by.run_id].token != by.token):
             return False
-        state = self.load(halt.target)
-        if halt.target in self._halts or (state.status.finished and state.record.lineage):
+        state = self.load(request.target)
+        if request.target in self._cancels or (state.status.finished and state.record.lineage):
             return False
-        self._halts[halt.target] = halt
-        self.on_halt(halt)
+        self._cancels[request.target] = request
+        self.on_cancel(request)
         return True
 
     async def acquire(self, name: str, limit: int, token: str) -> bool:

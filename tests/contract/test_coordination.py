@@ -33,15 +33,15 @@ async def test_of_many_who_claim_at_once_one_succeeds(root):
 
 
 @with_root()
-async def test_a_lost_lease_can_neither_commit_nor_halt_nor_release(root):
+async def test_a_lost_lease_can_neither_commit_nor_cancel_nor_release(root):
     store, id = root.store, root.state.id
     await store.release(root.lease)
     successor = await hold(store, id)
     with pytest.raises(LeaseLost):
         await root.commit(spend=spend(1), children=[root.child("a")])
-    assert not await store.halt(CancelRequest(id, "stale"), root.lease)
+    assert not await store.request_cancel(CancelRequest(id, "stale"), root.lease)
     await store.release(root.lease)
-    assert (await successor.commit()).halt is None
+    assert (await successor.commit()).cancel_request is None
     assert (await store.aload(id)).usage.cost == 0 and await store.summaries([f"{id}-a"]) == [None]
 
 
@@ -104,17 +104,18 @@ async def test_money_held_by_a_released_run_is_presumed_spent(root):
 
 
 @with_root()
-async def test_a_halt_binds_the_subtree_and_later_children_and_the_first_one_stands(root):
+async def test_a_cancel_request_binds_the_subtree_and_later_children_and_the_first_one_stands(root):
     doomed, spared = await root.spawn("a", "b")
-    halt = CancelRequest(doomed.state.id, "first")
-    assert await root.store.halt(halt, root.lease) and not await root.store.halt(halt._replace(detail="second"))
+    request = CancelRequest(doomed.state.id, "first")
+    assert await root.store.request_cancel(request, root.lease)
+    assert not await root.store.request_cancel(request._replace(detail="second"))
     (later,) = await doomed.spawn("c")
-    assert later.claim.result.halt == halt
+    assert later.claim.result.cancel_request == request
     verdict = await later.commit(reserve=Reserve(CENT, CENT))
-    assert (verdict.halt, verdict.held) == (halt, None)
-    assert (await spared.commit()).halt is (await root.commit()).halt is None
+    assert (verdict.cancel_request, verdict.held) == (request, None)
+    assert (await spared.commit()).cancel_request is (await root.commit()).cancel_request is None
     await spared.finish()
-    assert not await root.store.halt(CancelRequest(spared.state.id, "too late"))
+    assert not await root.store.request_cancel(CancelRequest(spared.state.id, "too late"))
 
 
 @with_root()
@@ -178,7 +179,7 @@ async def test_a_run_times_out_only_once_its_stored_deadline_has_passed(root):
     while left := await root.store.time_out(requests[0]):
         await asyncio.sleep(left)
     assert 900 < await root.store.time_out(requests[1]) <= 1000 and await root.store.time_out(requests[2]) is None
-    assert [(await each.commit()).halt for each in (soon, late, never)] == [requests[0], None, None]
+    assert [(await each.commit()).cancel_request for each in (soon, late, never)] == [requests[0], None, None]
 
 
 @with_root()
@@ -187,4 +188,4 @@ async def test_a_run_of_a_paused_job_does_not_time_out(root):
     await root.commit(timeout=0.001)
     await asyncio.sleep(0.01)
     await root.store.time_out(CancelRequest(root.state.id, "too late", "timeout"))
-    assert (await root.commit()).halt is None
+    assert (await root.commit()).cancel_request is None

@@ -59,7 +59,7 @@ def test_a_declined_run_waits_out_of_the_queue_until_a_worker_comes_that_has_not
             async with worker(redis_url, "new") as new:
                 await beat(new)
                 claim = (await hold(new, id)).claim
-            assert (claim.crashes, claim.result.halt) == (0, None)
+            assert (claim.crashes, claim.result.cancel_request) == (0, None)
 
     asyncio.run(main())
 
@@ -93,7 +93,7 @@ def test_a_deadline_stands_still_through_a_pause_and_is_reported_once(redis_url,
             assert left == 0.1
             while await sweeper.time_out(request):
                 await asyncio.sleep(0.02)
-            assert (await root.commit()).halt == request and not (await beat(sweeper)).overdue
+            assert (await root.commit()).cancel_request == request and not (await beat(sweeper)).overdue
 
     asyncio.run(main())
 

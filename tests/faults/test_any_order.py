@@ -79,7 +79,7 @@ class World:
         elif roll > 1 - self.cancel_rate:
             going = [state for state in promises.states_of(job) if not state.stop]
             (target,) = chance.choices([s.id for s in going], [1 + 20 * bool(s.parent_id and s.calls) for s in going])
-            if await runner.store.halt(CancelRequest(target, "by chance")):
+            if await runner.store.request_cancel(CancelRequest(target, "by chance")):
                 self.cancelled.append((target, len(self.rig.journal())))
         elif self.messages and (roll < 0.5 or not self.calls):
             run_id = chance.choice(self.messages)
@@ -91,9 +91,11 @@ class World:
         else:  # signals come late, and in no order
             runner.finished_elsewhere(None)
             runs = list(runner.held.values())
-            for run, halt in zip(runs, await runner.store.halts([run.state.id for run in runs]), strict=True):
-                if halt:
-                    run.interrupt(halt)
+            for run, request in zip(
+                runs, await runner.store.cancel_requests([run.state.id for run in runs]), strict=True
+            ):
+                if request:
+                    run.interrupt(request)
 
     async def play(self, job):
         try:

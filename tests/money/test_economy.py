@@ -5,7 +5,7 @@ import pytest
 from fleet import Cluster, JobPaused, Limits
 from fleet.event_loop import wait_for
 from fleet.provider_batches.economy import cache_lifetime
-from fleet.stores.redis.pools import Pools
+from fleet.stores.redis.provider_batches import Pools
 from fleet.testing.server import Call, Failure, Reply
 from tests.money import app
 from tests.money.app import expected, names, nanos, outputs, team

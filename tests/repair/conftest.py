@@ -57,7 +57,7 @@ class World:
 
     def time_out(self, job):
         """As its deadline would, without the wait."""
-        wait_for(self.cluster.store.halt(overdue(job.id)))
+        wait_for(self.cluster.store.request_cancel(overdue(job.id)))
         return self.ended(job)
 
     def find(self, job, name):

@@ -88,7 +88,7 @@ class Client:
     @anywhere
     async def acancel(self, run_id: str, reason: str = "someone cancelled it") -> None:
         """Cancel a job, or one run and everything below it. That run's parent is told, and goes on."""
-        await self.store.halt(CancelRequest(as_id(run_id), reason))
+        await self.store.request_cancel(CancelRequest(as_id(run_id), reason))
         from fleet.provider_batches.collector import cancel_batches
 
         await cancel_batches(self.store, run_id)  # from here, since no worker may be running

@@ -31,17 +31,17 @@ async def until(
         async with jobs.on_change(job_id, lambda _: news.set()), first_look as deadline:
             while True:
                 news.clear()
-                halted = False
+                stopping = False
                 with contextlib.suppress(Unreachable):  # it has been logged, and the job may outlast it
                     progress = await jobs.get(job_id)
-                    halted = progress.status in (JobStatus.PAUSED, JobStatus.CANCELLED)
+                    stopping = progress.status in (JobStatus.PAUSED, JobStatus.CANCELLED)
                     if (found := await look(progress, waiter.has_settled(progress))) is not None:
                         return found
                     await waiter.explain_delay(progress)
                 if timeout is not None:
                     deadline.reschedule(asyncio.get_running_loop().time() + timeout - waiter.age)
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0.1 if halted else 1):  # 3.11's wait_for can swallow a cancellation
+                    async with asyncio.timeout(0.1 if stopping else 1):  # 3.11's wait_for can swallow a cancellation
                         await news.wait()
     except TimeoutError:
         raise TimeoutError(f"Job {job_id} has not finished in time. It goes on, and can be awaited again.") from None
@@ -53,7 +53,7 @@ class _Waiter:
     def __init__(self, cluster: Client) -> None:
         self._cluster = cluster
         self._began = self._served = self._checked = time.monotonic()
-        self._halted: float | None = None
+        self._stopping_since: float | None = None
         self._said: str | None = None
         self._has_workers = True
 
@@ -63,13 +63,13 @@ class _Waiter:
 
     def has_settled(self, progress: Progress) -> bool:
         if progress.status not in (JobStatus.PAUSED, JobStatus.CANCELLED):
-            self._halted = None
+            self._stopping_since = None
             return False
-        self._halted = self._halted or time.monotonic()
+        self._stopping_since = self._stopping_since or time.monotonic()
         busy = progress.runs_open if progress.status == JobStatus.CANCELLED else progress.runs_working
         if progress.status == JobStatus.PAUSED and progress.calls_in_flight and self._has_workers:
             return False  # leaving now could stop an embedded cluster, and lose replies that are paid for
-        return not busy or time.monotonic() - self._halted > _SETTLE_SECONDS
+        return not busy or time.monotonic() - self._stopping_since > _SETTLE_SECONDS
 
     async def explain_delay(self, progress: Progress) -> None:
         """A job that has never started is not waited for without a worker. One that has may be between workers."""
@@ -79,7 +79,7 @@ class _Waiter:
         self._checked = now
         workers = await cluster.aworkers()
         self._has_workers = bool(workers)
-        if self._halted:
+        if self._stopping_since:
             return
         unserved = set(progress.queues or ([] if workers else [progress.spec.queue]))
         unserved -= {queue for worker in workers for queue in worker.queues}

@@ -55,7 +55,7 @@ from fleet.stores.history.database import checked_url
 from fleet.stores.redis import history
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.mover import Mover
-from fleet.stores.redis.pools import Pools
+from fleet.stores.redis.provider_batches import Pools
 from fleet.stores.redis.reader import RunReader
 from fleet.stores.redis.store import LEASE_SECONDS, RedisStore
 from fleet.stores.redis.workers import Sweep, WorkerInfo
@@ -160,7 +160,7 @@ class Worker:
         self.stop()
 
     def _on_ready(self) -> None:
-        wait_for(self.heartbeat_store.workers.listen(self._on_halt, self._on_finished), self.heartbeat_loop)
+        wait_for(self.heartbeat_store.workers.listen(self._on_cancel, self._on_finished), self.heartbeat_loop)
         wait_for(self.heartbeat.beat(), self.heartbeat_loop)
         vital.start_task(
             "the heartbeat", self.heartbeat.keep_beating(lambda: self.soon(self.audit)), self.heartbeat_loop
@@ -177,13 +177,13 @@ class Worker:
     def _revoke(self, run_id: str) -> None:
         """Nobody waits for the result, so an id that is unknown does nothing."""
         request = CancelRequest(run_id, "it was revoked")
-        asyncio.run_coroutine_threadsafe(self.heartbeat_store.halt(request), self.heartbeat_loop)
+        asyncio.run_coroutine_threadsafe(self.heartbeat_store.request_cancel(request), self.heartbeat_loop)
 
-    def _on_halt(self, halt: CancelRequest | None) -> None:
-        if halt is None:
-            return self.soon(self.recheck_halts)
-        self.runner.forewarn(halt)  # seen before each request, however far behind the runs' loop is
-        self.loop.call_soon_threadsafe(self.runner.interrupt, halt)
+    def _on_cancel(self, request: CancelRequest | None) -> None:
+        if request is None:
+            return self.soon(self.recheck_cancels)
+        self.runner.forewarn(request)  # seen before each request, however far behind the runs' loop is
+        self.loop.call_soon_threadsafe(self.runner.interrupt, request)
 
     def _on_finished(self, run_id: str | None) -> None:
         self.loop.call_soon_threadsafe(self.runner.finished_elsewhere, run_id)
@@ -226,12 +226,12 @@ class Worker:
                 run.abandon()
         await asyncio.gather(*(self.store.release(lease) for lease in stored if lease.token not in self.runner.leases))
 
-    async def recheck_halts(self) -> None:
+    async def recheck_cancels(self) -> None:
         """After signals may have been missed."""
         runs = list(self.runner.held.values())
-        for run, halt in zip(runs, await self.store.halts([run.state.id for run in runs]), strict=True):
-            if halt:
-                run.interrupt(halt)
+        for run, request in zip(runs, await self.store.cancel_requests([run.state.id for run in runs]), strict=True):
+            if request:
+                run.interrupt(request)
 
     async def _drain(self) -> None:
         await self._told_to_stop.wait()

@@ -36,9 +36,9 @@ class JobRow(NamedTuple):
     spec: bytes
 
 
-def pack_log(chunks: Sequence[bytes], standing: bytes, counted: stats.Stats) -> bytes:
+def pack_log(chunks: Sequence[bytes], totals: bytes, counted: stats.Stats) -> bytes:
     """With what the run added to the statistics, which is taken back if it is written again."""
-    return compress(codec.pack([chunks, standing, [(*key, *stat) for key, stat in counted.items()]]))
+    return compress(codec.pack([chunks, totals, [(*key, *stat) for key, stat in counted.items()]]))
 
 
 def _unless_pruned(sql: Sql, jobs: Sequence[JobFacts]) -> set[str]:
@@ -104,7 +104,7 @@ def amend_job(sql: Sql, id: str, change: Callable[[bytes], bytes], as_of: int) -
 
 
 def logs(sql: Sql, ids: Sequence[str], most_bytes: float = float("inf")) -> dict[str, list[Any] | None]:
-    """The chunks, setup and standing of these runs, in order, until so many bytes have been read."""
+    """The chunks, setup and totals of these runs, in order, until so many bytes have been read."""
     query = (
         "SELECT r.id, r.log, s.setup FROM fleet_runs r"
         " LEFT JOIN fleet_setups s ON s.job = r.job AND s.digest = r.setup WHERE r.id IN (??)"
@@ -115,8 +115,8 @@ def logs(sql: Sql, ids: Sequence[str], most_bytes: float = float("inf")) -> dict
         page = ids[len(found) : 2 * len(found) + 4]  # growing, since the size of a log is unknown until it is read
         found |= dict.fromkeys(page)
         for id, log, setup in sql.among(query, page):
-            chunks, standing, _ = codec.unpack(decompress(log))
-            found[id], size = [chunks, setup and decompress(setup), standing], size + sum(map(len, chunks))
+            chunks, totals, _ = codec.unpack(decompress(log))
+            found[id], size = [chunks, setup and decompress(setup), totals], size + sum(map(len, chunks))
     return found
 
 

@@ -119,22 +119,22 @@ def _rows_of(
     runs: Sequence[Any], jobs: dict[bytes, Progress]
 ) -> tuple[list[tables.RunRow], dict[tuple[str, str], bytes]]:
     rows, setups, facts = [], {}, {id: job.facts for id, job in jobs.items()}
-    for id, job_id, as_of, node, digest, (chunks, setup, standing) in runs:
+    for id, job_id, as_of, node, digest, (chunks, setup, totals) in runs:
         if not (job := facts.get(job_id)):
             continue
         try:
-            counted = stats.stats_of(StoredRun(chunks, None, standing).state())
+            counted = stats.stats_of(StoredRun(chunks, None, totals).state())
         except codec.NewerFormat:
             continue
         except Damaged:
             counted = {}
-        failed = int(codec.unpack(standing)[0] != RunStatus.DONE)
+        failed = int(codec.unpack(totals)[0] != RunStatus.DONE)
         digest = digest.decode() if digest else None
         if digest and setup:
             setups[job.id, digest] = setup
         rows.append(
             tables.RunRow(
-                id.decode(), job, as_of, failed, node, digest, tables.pack_log(chunks, standing, counted), counted
+                id.decode(), job, as_of, failed, node, digest, tables.pack_log(chunks, totals, counted), counted
             )
         )
     return rows, setups

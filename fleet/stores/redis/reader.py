@@ -28,14 +28,14 @@ class StoredRun(NamedTuple):
 
     log: list[bytes]  # its record, then one chunk of entries for each step
     setup: bytes | None
-    standing: bytes  # its status, and what its subtree has spent
+    totals: bytes  # its status, and what its subtree has spent
 
     def state(self, source: StateSource | None = None) -> State:
         with decoding("run"):
             record = codec.unpack_record(self.log[0])  # first, since it says whether a later Fleet wrote the rest
             state = State.of(record, _entries(self.log[1:]), source)
             state.setup = Setup.unpack(self.setup) if self.setup else None
-        status, spend, state.presumed = codec.unpack(self.standing)
+        status, spend, state.presumed = codec.unpack(self.totals)
         state.status, state.spend = RunStatus(status), dict(spend)  # Lua cannot tell an empty map from a list
         return state
 

@@ -45,8 +45,8 @@ def _truthy(fields: Json) -> Json:
 
 
 def _commit_result(reply: list[Any]) -> CommitResult:
-    allowance, halt, paused, held, refused_by, *flags = reply
-    request = CancelRequest(*codec.unpack(halt)) if halt else None
+    allowance, packed, paused, held, refused_by, *flags = reply
+    request = CancelRequest(*codec.unpack(packed)) if packed else None
     refuser = None if refused_by is False else refused_by.decode()
     return CommitResult._make((request, paused, None if held is False else held, refuser, *flags, allowance or None))
 
@@ -91,20 +91,20 @@ class RedisStore(RunReader):
                 return None
         finally:
             self.holdings.claiming -= 1
-        contents, job, standing, crashes = reply
+        contents, job, as_claimed, crashes = reply
         self.holdings.claimed(lease.token, contents[0])
-        result = _commit_result(standing)
+        result = _commit_result(as_claimed)
         try:
             with decoding("job"):
                 return Claim(StoredRun(*contents).state(self), codec.unpack_job(job), result, crashes)
         except codec.NewerFormat as error:
-            if not (halt := result.halt):
+            if not (request := result.cancel_request):
                 if _follows_its_parent(contents[0][0]):  # so it is the parent that must go to another worker
                     await self.release(lease)
                     raise
                 await self.decline(lease, str(error))
                 return None
-            own = halt if halt.target == lease.run_id else CancelRequest(lease.run_id, halt.detail)
+            own = request if request.target == lease.run_id else CancelRequest(lease.run_id, request.detail)
             stop = Stop(own.status, own.cause, detail=own.detail, at=now())
         except Damaged as error:  # no worker could do better, and its parent waits
             stop = Stop(RunStatus.FAILED, StopCause.ERROR, detail=str(error), at=now())
@@ -156,17 +156,17 @@ class RedisStore(RunReader):
         left = await self.link.call("time_out", request.target, codec.pack(request))
         return left / 1000 if left else None
 
-    async def halt(self, halt: CancelRequest, by: Lease | None = None) -> bool:
-        order = (halt.target, codec.pack(halt), halt.detail, halt.status == "cancelled")
+    async def request_cancel(self, request: CancelRequest, by: Lease | None = None) -> bool:
+        order = (request.target, codec.pack(request), request.detail, request.status == "cancelled")
         reply = await (self.link.call("halt_as", *by, order) if by else self.link.call("halt", *order))
         if reply == b"unknown":
-            if by or await self.jobs.some([halt.target]) or await self.nodes([halt.target]):
+            if by or await self.jobs.some([request.target]) or await self.nodes([request.target]):
                 return False  # it has finished and moved
-            raise NotFound(f"There is no job or run {halt.target!r} on this cluster. `fleet jobs` lists the jobs.")
+            raise NotFound(f"There is no job or run {request.target!r} on this cluster. `fleet jobs` lists the jobs.")
         return bool(reply)
 
-    async def halts(self, ids: Sequence[str]) -> list[CancelRequest | None]:
-        """The order that binds each of these runs, if any does."""
+    async def cancel_requests(self, ids: Sequence[str]) -> list[CancelRequest | None]:
+        """The request that binds each of these runs, if any does."""
         return [CancelRequest(*codec.unpack(each)) if each else None for each in await self.link.each("halts", ids)]
 
     async def acquire(self, name: str, limit: int, token: str) -> bool:

@@ -68,8 +68,10 @@ class Workers:
         await self._link.call("spans_sent", ids)
 
     async def listen(
-        self, on_halt: Callable[[CancelRequest | None], None], on_finished: Callable[[str | None], None]
+        self, on_cancel: Callable[[CancelRequest | None], None], on_finished: Callable[[str | None], None]
     ) -> None:
-        """Hear of every halt, and of the end of runs that this worker watches. None means that some may be missed."""
-        await self._link.subscribe("halts", lambda halt: on_halt(CancelRequest(*codec.unpack(halt)) if halt else None))
+        """Hear of cancel requests, and of the end of runs that this worker watches. None means some may be missed."""
+        await self._link.subscribe(
+            "halts", lambda data: on_cancel(CancelRequest(*codec.unpack(data)) if data else None)
+        )
         await self._link.subscribe(f"worker:{self._link.worker}", lambda id: on_finished(id.decode() if id else None))

@@ -23,7 +23,7 @@ class Route(NamedTuple):
     patience: float
 
 
-class Turn(NamedTuple):
+class DeferredTurn(NamedTuple):
     run_id: str
     key: str  # names this one request, to the provider too
     asked: int
@@ -31,7 +31,7 @@ class Turn(NamedTuple):
     could_hit: bool = False  # the provider's cache may hold something for it
 
 
-class Batch(NamedTuple):
+class ProviderBatch(NamedTuple):
     name: str
     opened: float
     provider_id: str | None  # None until the provider has answered
@@ -41,10 +41,10 @@ class Pool(NamedTuple):
     name: str
     job_id: str
     route: Route
-    batches: list[Batch]
+    batches: list[ProviderBatch]
     waiting: int
     due: bool  # it is time to send the waiting turns
-    halts: int  # changes whenever something in the job is cancelled
+    cancels: int  # changes whenever something in the job is cancelled
     now: float
 
     @property
@@ -53,18 +53,18 @@ class Pool(NamedTuple):
 
 
 def _pool(reply: list[Any]) -> Pool:
-    name, packed, waiting, due, halts, now = reply
+    name, packed, waiting, due, cancels, now = reply
     cell = codec.unpack(packed)
-    batches = [Batch(key, each["opened"] / 1000, each.get("id")) for key, each in dict(cell["batches"]).items()]
+    batches = [ProviderBatch(key, each["opened"] / 1000, each.get("id")) for key, each in dict(cell["batches"]).items()]
     route = Route(*codec.unpack(bytes.fromhex(cell["route"])))
-    return Pool(name.decode(), cell["job"], route, batches, waiting, due, halts, now / 1000)
+    return Pool(name.decode(), cell["job"], route, batches, waiting, due, cancels, now / 1000)
 
 
 class Pools:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def defer(self, lease: Lease, pool: str, route: Route, turn: Turn, body: bytes, note: Note) -> None:
+    async def defer(self, lease: Lease, pool: str, route: Route, turn: DeferredTurn, body: bytes, note: Note) -> None:
         """Queue the turn that the run holds money for, and add `note` to its history."""
         facts = {"name": pool, "route": codec.pack(route).hex()}  # Lua would hand raw bytes back as text
         chunk = codec.pack_entries([note])
@@ -88,9 +88,11 @@ class Pools:
     async def close_batch(self, pool: Pool, batch: str) -> None:
         await self._link.call("mark_batch", pool.name, batch)
 
-    async def turns(self, pool: Pool, batch: str) -> dict[str, Turn]:
+    async def turns(self, pool: Pool, batch: str) -> dict[str, DeferredTurn]:
         packed = await self._link.call("batch_turns", pool.name, batch)
-        return {key: Turn(run_id, key, *facts) for run_id, key, facts in (codec.unpack(packed) if packed else ())}
+        return {
+            key: DeferredTurn(run_id, key, *facts) for run_id, key, facts in (codec.unpack(packed) if packed else ())
+        }
 
     async def is_wanted(self, pool: Pool, batch: str) -> bool:
         """Whether any run still waits for this batch."""
@@ -101,7 +103,7 @@ class Pools:
         hits, misses = await self._link.call("count_lookups", pool.job_id, hits, misses)
         return hits, misses
 
-    async def deliver(self, turn: Turn, note: Note, reply: Reply | None = None, presume: bool = False) -> None:
+    async def deliver(self, turn: DeferredTurn, note: Note, reply: Reply | None = None, presume: bool = False) -> None:
         """Settle a turn's money, add to its run's history and wake it, all once. `presume` counts it as spent."""
         entries: list[Entry] = [note, reply] if reply else [note]
         outcome: Json = {"chunk": codec.pack_entries(entries), "presume": presume}
