@@ -28,6 +28,7 @@ from fleet.core.results import as_text
 from fleet.core.state import State
 from fleet.engine.addresses import App
 from fleet.engine.definition import Definition
+from fleet.limits.bounds import budget_price
 from fleet.stores.redis.snapshots import JobStatus, Progress
 
 
@@ -63,10 +64,18 @@ def run(args: argparse.Namespace) -> int:
     with open_cluster(args, app or None) as cluster, following.owning():
         job = cluster.submit(agent, start, limits, **options)
         following.announce(job)
-        models = (member.model for _, member in agent.family()) if isinstance(agent, Definition) else ()
-        if unpriced := sorted({model.source for model in models if model.price is None}):
-            say(f"No cap covers {', '.join(unpriced)}, which has no price.")
+        if isinstance(agent, Definition):
+            _say_unpriced(agent)
         return leave_running(job, args) if args.detach else see_through(job, args)
+
+
+def _say_unpriced(agent: Definition) -> None:
+    models = {model.source: model for _, member in agent.family() for model in member.model.choices if not model.price}
+    for source, model in sorted(models.items()):
+        if nominal := budget_price(model):
+            say(f"{source} has no price, so a million of its tokens count as {money(nominal.input)} against the cap.")
+        else:
+            say(f"No cap covers {source}, which has no price.")
 
 
 def leave_running(job: Job, args: argparse.Namespace) -> int:

@@ -55,6 +55,12 @@ def test_a_model_that_the_cap_cannot_cover_is_named(fleet):
     assert "No cap covers fake/fake, which has no price." in fleet("run", f"{APP}:unpriced", "Go").stderr
 
 
+def test_a_hosted_model_without_a_price_is_said_to_count_against_the_cap(alone):
+    (alone.folder / "new.py").write_text("from fleet import Agent\nlead = Agent('anthropic/unlisted')")
+    said = alone("run", "new:lead", "Go", "--workers", 0, "--detach").stderr
+    assert "anthropic/unlisted has no price, so a million of its tokens count as $1.00 against the cap." in said
+
+
 def test_without_a_key_the_job_pauses_and_names_the_variable(alone):
     (alone.folder / "real.py").write_text("from fleet import Agent\nlead = Agent('claude-haiku-5-5')")
     with ScriptedServer(lambda request: "Hello") as server:
