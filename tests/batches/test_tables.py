@@ -1,10 +1,13 @@
 import asyncio
+import collections
+import dataclasses
 import datetime
 
 import pandas
 import polars
 import pyarrow
 import pyarrow.parquet
+import pydantic
 import pytest
 
 from fleet.cli import main
@@ -28,6 +31,21 @@ def test_every_kind_of_table_gives_the_same_prompts(cluster, table):
     items = list(cluster.map(squarer, table(ROWS), prompt=TEMPLATE).results())
     assert [item.output for item in items] == ["Is Acme {x} from 1999? {yes}", "Is Globex from ? {yes}", None]
     assert "has nothing in Company name, year" in items[2].error
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    keys: str
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Slotted, Open, collections.namedtuple("Named", "keys")])
+def test_any_record_is_a_row_whatever_its_fields_are_named(cluster, kind):
+    (item,) = cluster.map(squarer, [kind(keys="brass")], prompt="Who has the {keys} keys?").results()
+    assert item.output == "Who has the brass keys?"
 
 
 def test_values_are_written_as_people_write_them(cluster):

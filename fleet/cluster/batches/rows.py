@@ -61,11 +61,15 @@ class Template:
 
 
 def _cells_of(row: Any) -> Mapping[str, Any] | None:
-    if hasattr(row, "keys"):  # a database's rows too
-        return {str(name): value for name, value in dict(row).items()}
+    if dataclasses.is_dataclass(row):  # first, since a field may be named `keys`
+        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
     if hasattr(row, "_asdict"):
         return dict(row._asdict())
-    return vars(row) if dataclasses.is_dataclass(row) or hasattr(row, "model_dump") else None
+    if hasattr(row, "model_dump"):
+        return dict(iter(row))
+    if hasattr(row, "keys"):  # a database's rows too
+        return {str(name): value for name, value in dict(row).items()}
+    return None
 
 
 def _is_empty(value: object) -> bool:
