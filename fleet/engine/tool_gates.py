@@ -18,6 +18,7 @@ from contextvars import ContextVar
 from fleet.core.records import new_id
 from fleet.core.tools import Tool
 from fleet.engine.run import Run
+from fleet.environment import positive_number
 
 THREADS_PER_TOOL = 48  # two workers stay under PostgreSQL's default of 100 connections
 lend_thread: ContextVar[Callable[[], None]] = ContextVar("fleet_lend_thread", default=lambda: None)
@@ -62,7 +63,7 @@ class Gate:
 
 @functools.lru_cache(maxsize=4096)
 def _gate(tool_name: str, concurrency: int | None) -> Gate:
-    return Gate(concurrency or int(os.environ.get("FLEET_TOOL_THREADS", THREADS_PER_TOOL)))
+    return Gate(concurrency or positive_number("FLEET_TOOL_THREADS", THREADS_PER_TOOL))
 
 
 os.register_at_fork(after_in_child=_gate.cache_clear)

@@ -41,6 +41,7 @@ from fleet.engine.host import Membership
 from fleet.engine.run import Phase
 from fleet.engine.runner import Runner
 from fleet.engine.slots import Slots
+from fleet.environment import positive_number
 from fleet.event_loop import Tasks, on_loop, share_celery_app, wait_for
 from fleet.forks import handle_signal
 from fleet.models import Model
@@ -88,11 +89,13 @@ class Worker:
         self.app, self.url, self.queues, self.grace = app, url, list(queues), grace
         self.id = id or new_id()
         self.name = f"fleet-{self.id[-6:]}@{socket.gethostname()}"
-        self.lease = float(os.environ.get("FLEET_LEASE_SECONDS", LEASE_SECONDS))
+        self.lease = positive_number("FLEET_LEASE_SECONDS", LEASE_SECONDS)
         self.ready = False
         self.loop = vital.start_loop("fleet-runs")
         self.store = RedisStore(Link(url, self.id), message_for, self.lease)
-        self.store.holdings.most_bytes = _memory_bytes() / _BYTES_IN_MEMORY
+        self.store.holdings.most_bytes = (
+            positive_number("FLEET_WORKER_MEMORY_MIB", MEMORY_MIB) * 2**20 / _BYTES_IN_MEMORY
+        )
         history.worker_link = self.store.link
         self.mover = Mover(Link(url, self.id), history_url and checked_url(history_url), self.lease)
         self._mover_loop = vital.start_loop("fleet-mover")
@@ -270,13 +273,6 @@ class Worker:
             sys.stdout.flush()
         finally:
             os._exit(code)
-
-
-def _memory_bytes() -> int:
-    text = os.environ.get("FLEET_WORKER_MEMORY_MIB") or str(MEMORY_MIB)
-    if not (text.isdecimal() and int(text)):
-        raise FleetError(f"FLEET_WORKER_MEMORY_MIB is a whole number above zero, such as {MEMORY_MIB}, not {text!r}.")
-    return int(text) * 2**20
 
 
 def _return_large_blocks() -> None:
