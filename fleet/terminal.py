@@ -16,7 +16,7 @@ from fleet.core.records import Via
 from fleet.core.reporting import Human, Reporter
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.text import one_line, plain
+from fleet.core.text import counted, one_line, plain
 
 _ARGUMENT_WIDTH, _LINE_WIDTH = 80, 240
 _writing = threading.Lock()
@@ -70,7 +70,7 @@ class Terminal(Reporter):
         self._line(state, f"done {_size(result)}{which}" if outcome == "done" else f"{outcome}{which}: {result}", True)
 
     def on_run_end(self, state: State, error: BaseException | None) -> None:
-        turns = f"{state.turn} turn{'s' * (state.turn != 1)}"
+        turns = counted(state.turn, "turn")
         self._line(state, f"{_label(state)} {'' if error else 'done: '}{state.stopped} ({turns})")
 
     def _line(self, state: State, text: str, inset: bool = False) -> None:

@@ -9,10 +9,11 @@ import json
 import time
 
 from fleet.cli.connection import cluster_arguments, command_for, open_cluster
-from fleet.cli.terminal import counted, duration, say, show, show_json
+from fleet.cli.terminal import duration, say, show, show_json
 from fleet.cluster.client.as_json import timestamp
 from fleet.cluster.client.cluster import Cluster
 from fleet.core.errors import FleetError
+from fleet.core.text import counted
 from fleet.engine.approvals import Approval
 
 

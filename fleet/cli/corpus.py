@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from fleet.cli.terminal import counted, say, show, show_table, status_line
+from fleet.cli.terminal import say, show, show_table, status_line
 from fleet.core.errors import FleetError
-from fleet.core.text import one_line
+from fleet.core.text import counted, one_line
 from fleet.research.documents.text import suggestion
 from fleet.research.search.corpus import Corpus, File
 

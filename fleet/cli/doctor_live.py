@@ -15,7 +15,6 @@ from fleet.cluster.client.diagnostics import Finding
 from fleet.core.errors import FleetError, describe
 from fleet.core.history import Reply
 from fleet.core.run_errors import JobPaused
-from fleet.core.usage import Usage
 from fleet.models import Model
 
 BUDGET_DOLLARS = 0.25
@@ -120,7 +119,7 @@ class LiveChecks(logging.Handler):
         block = (picture := Image(png.getvalue())).block
         state = self._run([picture, "Which colour is this? Answer in one word."])
         _expect("blue" in state.answer.lower(), f"It calls a blue picture {state.answer!r:.200}.")
-        tokens = _prompt_tokens(state.usage)
+        tokens = state.usage.prompt_tokens
         _expect(tokens <= block["tokens"], f"It counted {tokens:,} tokens, past the bound of {block['tokens']:,}.")
         return f"The model saw it, in a prompt of {tokens:,} tokens."
 
@@ -131,7 +130,7 @@ class LiveChecks(logging.Handler):
 
         system = "\n".join(f"Shelf {n} holds box {secrets.randbelow(10**6)}." for n in range(_CACHED_LINES))
         *_, usage = (self._run("Say OK.", system=system, tools=[shelf_count]).usage for _ in range(2))
-        tokens = _prompt_tokens(usage)
+        tokens = usage.prompt_tokens
         _expect(usage.cache_read_tokens > 0, f"A repeated prompt of {tokens:,} tokens was not read from the cache.")
         return f"{usage.cache_read_tokens:,} of {tokens:,} repeated tokens were read from the cache."
 
@@ -155,7 +154,3 @@ class LiveChecks(logging.Handler):
 def _expect(condition: object, otherwise: str) -> None:
     if not condition:
         raise Surprise(otherwise)
-
-
-def _prompt_tokens(usage: Usage) -> int:
-    return usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens

@@ -9,7 +9,7 @@ import dataclasses
 from fleet.cli.connection import at_least, cluster_arguments, command_for, has_cluster, job_or_latest, open_cluster
 from fleet.cli.filters import filter_arguments, filters_of
 from fleet.cli.summary import resume_command, seconds_taken, spend_line
-from fleet.cli.terminal import counted, duration, money, say, show, show_json, show_table
+from fleet.cli.terminal import duration, money, say, show, show_json, show_table
 from fleet.cluster.client.as_json import ending_of, job_json, outcome_json, problem_of
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.jaeger_urls import job_url, trace_url
@@ -17,7 +17,7 @@ from fleet.cluster.client.job import Job
 from fleet.core.errors import NotFound
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.text import one_line
+from fleet.core.text import counted, one_line
 from fleet.core.usage import Usage
 from fleet.event_loop import wait_for
 from fleet.stores.redis.snapshots import JobStatus, Progress
@@ -165,7 +165,7 @@ def _counts(total: int, parts: dict[str, int]) -> str:
 
 def _usage_rows(usage: Usage, cost: str) -> Rows:
     presumed = f", and up to {money(usage.presumed_cost)} for calls that were lost" if usage.presumed_cost else ""
-    prompt = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+    prompt = usage.prompt_tokens
     cached = f" ({usage.cache_read_tokens:,} from the cache)" if usage.cache_read_tokens else ""
     tokens = f"{prompt:,} in{cached}, {usage.output_tokens:,} out, in {counted(usage.requests, 'request')}"
     return [("Cost", cost + presumed), ("Tokens", tokens)]

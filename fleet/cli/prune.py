@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from fleet.cli.connection import cluster_arguments, command_for, open_cluster
 from fleet.cli.filters import filter_arguments, filters_of
-from fleet.cli.terminal import counted, say, show
+from fleet.cli.terminal import say, show
 from fleet.cluster.client.prune import Archiver, prunable
 from fleet.core.errors import FleetError
+from fleet.core.text import counted
 from fleet.event_loop import wait_for
 from fleet.stores.history.filters import Filters, seconds_in
 

@@ -10,11 +10,11 @@ from fleet.cli import following
 from fleet.cli.connection import cluster_arguments, job_or_latest, open_cluster
 from fleet.cli.control import provide_workers
 from fleet.cli.run import leave_running, outcome_arguments, see_through
-from fleet.cli.terminal import counted, say, show, show_json
+from fleet.cli.terminal import say, show, show_json
 from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.job import Job
 from fleet.core.results import as_text
-from fleet.core.text import one_line
+from fleet.core.text import counted, one_line
 from fleet.repair.plan import RepairPlan, WouldRepeatTools
 
 _MOST_LINES, _LONGEST_ARGUMENTS = 20, 100

@@ -11,9 +11,9 @@ from pathlib import Path
 from fleet.cli import following
 from fleet.cli.connection import command_for
 from fleet.cli.summary import seconds_taken
-from fleet.cli.terminal import counted, duration, money, show, status_line
+from fleet.cli.terminal import duration, money, show, status_line
 from fleet.core.limits import DEFAULT_BUDGET
-from fleet.core.text import one_line
+from fleet.core.text import counted, one_line
 from fleet.research.answer_table import Columns
 from fleet.research.answers.outcome import Status
 from fleet.research.cells import Summary

@@ -16,7 +16,7 @@ from fleet.cli.connection import (
     open_cluster,
 )
 from fleet.cli.summary import seconds_taken
-from fleet.cli.terminal import counted, duration, money, say, show, show_json
+from fleet.cli.terminal import duration, money, say, show, show_json
 from fleet.cluster.client.as_json import job_json, outcome_json, problem_of
 from fleet.cluster.client.job import Job
 from fleet.cluster.client.submission import JobOptions
@@ -26,6 +26,7 @@ from fleet.core.prompts import as_state
 from fleet.core.records import checked_id, new_id
 from fleet.core.results import as_text
 from fleet.core.state import State
+from fleet.core.text import counted
 from fleet.engine.addresses import App
 from fleet.engine.definition import Definition
 from fleet.limits.bounds import budget_price

@@ -12,7 +12,7 @@ from typing import Any
 from fleet.cli import terminal
 from fleet.cli.connection import cluster_arguments, command_for, open_cluster
 from fleet.cli.jobs import job_or_run
-from fleet.cli.terminal import counted, duration, money, show_json
+from fleet.cli.terminal import duration, money, show_json
 from fleet.cluster.client.as_json import outcome_json, timestamp
 from fleet.core import media
 from fleet.core.errors import FleetError
@@ -32,7 +32,7 @@ from fleet.core.history import (
 from fleet.core.messages import Json
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.text import one_line
+from fleet.core.text import counted, one_line
 from fleet.core.usage import Usage
 
 
@@ -125,7 +125,7 @@ def _usage(entry: Entry) -> Usage | None:
 
 
 def _usage_text(usage: Usage) -> str:
-    prompt = usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
+    prompt = usage.prompt_tokens
     return money(usage.cost) + f", {prompt:,} tokens in and {usage.output_tokens:,} out" * bool(prompt)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from fleet.cli.connection import command_for
-from fleet.cli.terminal import counted, money
+from fleet.cli.terminal import money
+from fleet.core.text import counted
 from fleet.stores.redis.snapshots import Progress
 
 

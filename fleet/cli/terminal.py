@@ -58,10 +58,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 @contextlib.contextmanager
 def status_line() -> Iterator[Callable[[int, int, str], None]]:
     """Gives `update(done, total, text)`: a bar that redraws itself on a terminal, or else a line now and then."""

@@ -16,11 +16,11 @@ from fleet.cli.connection import at_least, cluster_arguments, open_cluster
 from fleet.cli.jobs import job_or_run
 from fleet.cli.outline import TROUBLE, Line, Outline
 from fleet.cli.summary import seconds_taken, spend_line
-from fleet.cli.terminal import counted, duration, money, show, show_json
+from fleet.cli.terminal import duration, money, show, show_json
 from fleet.cluster.client.as_json import node_json, problem_of
 from fleet.cluster.client.job import Job
 from fleet.core.history import RunStatus
-from fleet.core.text import one_line
+from fleet.core.text import counted, one_line
 from fleet.event_loop import wait_for
 from fleet.stores.redis.snapshots import JobStatus, Node, Progress
 

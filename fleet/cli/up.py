@@ -11,9 +11,10 @@ import threading
 from fleet.cli.connection import cluster_arguments
 from fleet.cli.flower import running
 from fleet.cli.serving import address
-from fleet.cli.terminal import counted, say, show_table
+from fleet.cli.terminal import say, show_table
 from fleet.cluster.celery.flower import PORT
 from fleet.cluster.client.cluster import Cluster
+from fleet.core.text import counted
 from fleet.telemetry.trace_settings import jaeger_page
 
 

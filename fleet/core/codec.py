@@ -72,6 +72,10 @@ def unpack_entries(packed: bytes) -> list[Entry]:
     return [_from_values(_ENTRY_TYPES.get(kind) or _unknown(kind), values) for kind, *values in unpack(packed)]
 
 
+def unpack_chunks(chunks: Iterable[bytes]) -> list[Entry]:
+    return [entry for chunk in chunks for entry in unpack_entries(chunk)]
+
+
 def split_entries(packed: bytes) -> Iterator[tuple[str, bytes]]:
     """The kind of each entry, and a chunk that holds it alone. For a reader who needs only a few of many."""
     unpacker = msgpack.Unpacker(max_buffer_size=0)

@@ -25,6 +25,9 @@ FOLLOW_UP = "follow-up"
 SILENT = "silent"
 """The note of a run that, with its subtree, is hidden from whoever watches the job."""
 
+BY_A_RUN_ABOVE = "a run above it"
+"""Part of the stored format: it begins the detail of a Stop that nobody meant, and which a retry may take back."""
+
 
 def now() -> int:
     return time.time_ns() // 1000

@@ -25,6 +25,7 @@ from fleet.core.history import (
     BACKGROUND,
     EDITED,
     FOLLOW_UP,
+    Charge,
     Compaction,
     Delegation,
     Entry,
@@ -42,7 +43,7 @@ from fleet.core.history import (
 from fleet.core.messages import THINKING, Json, Message, Setup, ToolCall, without_thinking
 from fleet.core.records import Record, checked_id, new_id
 from fleet.core.text import whole_characters
-from fleet.core.usage import Spend, Usage
+from fleet.core.usage import Spend, Usage, add_to
 
 ENDING = "ending"
 """The note that holds an `Ending` once a tool or a permission has decided to end the run."""
@@ -199,6 +200,15 @@ class State:
     @property
     def usage(self) -> Usage:
         return Usage.of(self.spend, self.presumed)
+
+    @property
+    def own_spend(self) -> Spend:
+        """Without its subagents'."""
+        spend: Spend = {}
+        for entry in self.history:
+            if isinstance(entry, Reply | Charge):
+                add_to(spend, entry.source, entry.tally)
+        return spend
 
     @property
     def is_signed(self) -> bool:

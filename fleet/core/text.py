@@ -1,4 +1,4 @@
-"""Making other people's text safe to show."""
+"""Text for people: other people's made safe to show, and counts in words."""
 
 from __future__ import annotations
 
@@ -27,3 +27,7 @@ def one_line(text: str, width: int | None = None) -> str:
     """`plain`, on one line of at most `width` characters."""
     line = plain(" ".join(text[: width and width * 20].split()))
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

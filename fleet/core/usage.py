@@ -103,6 +103,11 @@ class Usage:
     model: str = ""
     breakdown: tuple[Usage, ...] = ()
 
+    @property
+    def prompt_tokens(self) -> int:
+        """Cached or not."""
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
     @classmethod
     def of(cls, spend: Mapping[str, Sequence[int]], presumed_nanos: int = 0) -> Usage:
         parts = tuple([cls._of(tally, source) for source, tally in sorted(spend.items())])

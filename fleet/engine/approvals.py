@@ -115,7 +115,7 @@ async def _ask_human(run: Run, call: ToolCall, id: str, human: Human) -> None:
 
 
 def _stored(decision: Decision) -> tuple[object, ...]:
-    """Fleet 0.1.0 reads only the first three fields."""
+    """Without the last fields while they have their defaults, as in every record, so that older workers read it."""
     decision = decision._replace(reason=decision.reason or "the person said no")
     return decision if decision.by or decision.args is not None else decision[:3]
 

@@ -6,7 +6,7 @@ import asyncio
 
 from fleet.core.callbacks import ExitAttempt, Interruption, exits_contained
 from fleet.core.errors import FatalToolError, describe
-from fleet.core.history import Ending, RunStatus, StopCause
+from fleet.core.history import BY_A_RUN_ABOVE, Ending, RunStatus, StopCause
 from fleet.core.records import Via
 from fleet.core.tools import INTERRUPTED, Result
 from fleet.engine import approvals, children, placement
@@ -46,8 +46,8 @@ def _ending_for_request(run: Run, request: CancelRequest) -> Ending:
     if request.target == run.state.id:
         return Ending(request.status, request.cause, None, request.detail)
     above = {
-        RunStatus.FAILED: f"a run above it failed: {request.detail}",
-        RunStatus.TIMEOUT: "a run above it passed its deadline",
+        RunStatus.FAILED: f"{BY_A_RUN_ABOVE} failed: {request.detail}",
+        RunStatus.TIMEOUT: f"{BY_A_RUN_ABOVE} passed its deadline",
     }
     return Ending(RunStatus.CANCELLED, StopCause.CANCEL, None, above.get(request.status, request.detail))
 

@@ -13,13 +13,13 @@ from typing import Any
 
 from fleet.context.lifespans import Lifespans
 from fleet.core.errors import NotFound
-from fleet.core.history import Charge, Reply, RunStatus, now
+from fleet.core.history import RunStatus, now
 from fleet.core.limits import Limits
 from fleet.core.records import AddressStep, JobSpec, Record, Via
 from fleet.core.run_errors import JobPaused
 from fleet.core.state import NO_CALL, State, StateSource
 from fleet.core.tools import Assignment
-from fleet.core.usage import Spend, add_to
+from fleet.core.usage import add_to
 from fleet.engine import background, gc_tuning
 from fleet.engine.addresses import AgentScope
 from fleet.engine.definition import Definition
@@ -190,10 +190,7 @@ async def _take_in(store: MemoryStore, state: State, record: Record) -> list[Sta
 
 async def _recount(state: State) -> None:
     """A saved run knows nothing of what its children spent after its own last step."""
-    total: Spend = {}
-    for entry in state.history:
-        if isinstance(entry, Reply | Charge):
-            add_to(total, entry.source, entry.tally)
+    total = state.own_spend
     for id in state.child_ids:
         with contextlib.suppress(NotFound):  # it is kept in another store
             for source, tally in (await state.achild(id)).spend.items():

@@ -9,10 +9,9 @@ from __future__ import annotations
 import base64
 import re
 
-from fleet.core.messages import Json, text_of
+from fleet.core.messages import THINKING, Json, text_of
 from fleet.models.base import NO_ANSWER, Completion
 
-THINKING = ("thinking", "redacted_thinking")
 THINKING_DROPPED: Json = {"type": "thinking", "thinking": "", "origin": "thinking_dropped"}
 """Opens a reply that was given without the thinking before it, which must then stay out of every later request."""
 
@@ -33,11 +32,6 @@ def with_thinking_of(origin: str | None, transcript: list[Json], none: bool = Fa
             message = {"role": "assistant", "content": blocks[::-1]}
         kept.append(message)
     return kept[::-1]
-
-
-def has_thinking(transcript: list[Json]) -> bool:
-    contents = (message["content"] for message in transcript if not isinstance(message["content"], str))
-    return any(block["type"] in THINKING for content in contents for block in content)
 
 
 def base64_of(source: Json) -> str:

@@ -17,7 +17,7 @@ from fleet.core.quota import Quota
 from fleet.core.records import digest
 from fleet.core.usage import Price
 from fleet.models.base import READ_SECONDS, Completion, ErrorKind, Login, Model, ModelError, Request
-from fleet.models.blocks import THINKING_DROPPED, checked, has_thinking, unfenced
+from fleet.models.blocks import THINKING_DROPPED, checked, unfenced
 from fleet.models.failures import Refused
 from fleet.models.prices import Listing, listing, vendor_at
 
@@ -144,11 +144,7 @@ class Hosted(Model):
 
     def _remedies_for(self, refusal: Refused, request: Request) -> set[Remedy]:
         remedies = set()
-        if (
-            refusal.kind == ErrorKind.INVALID
-            and _STALE_THINKING.search(refusal.said)
-            and has_thinking(request.state.transcript)
-        ):
+        if refusal.kind == ErrorKind.INVALID and _STALE_THINKING.search(refusal.said) and request.state.is_signed:
             remedies.add(Remedy.DROP_THINKING)
         if refusal.kind == ErrorKind.INVALID and request.setup.output_schema and _ABOUT_THE_SCHEMA.search(refusal.said):
             remedies.add(Remedy.SHOW_SCHEMA)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from fleet.core.usage import NANOS_PER_DOLLAR, Price, Tally, Usage
+from fleet.core.usage import NANOS_PER_DOLLAR, Price, Usage
 
 
 class Listing(NamedTuple):
@@ -62,7 +62,7 @@ def at_list_price(usage: Usage) -> Usage:
         return replace(usage, breakdown=tuple(map(at_list_price, usage.breakdown)))
     if usage.cost is not None or not usage.model or not (price := listing(usage.provider, usage.model).price):
         return usage
-    (used,) = (Tally(*tally) for tally in usage.tallies().values())
+    (used,) = usage.tallies().values()
     rate = replace(price.at(used.prompt_tokens // max(used.requests, 1)), above=None)
     return replace(usage, cost=rate.of(used) / NANOS_PER_DOLLAR)
 

@@ -20,7 +20,7 @@ async def describe_ending(store: RedisStore, id: str, noted: bytes) -> JobEnded:
         task = f"{jobs[0].items:,} items"
         output = {"items": jobs[0].items, "finished": jobs[0].items_finished, "failed": jobs[0].items_failed}
     elif stop_at and (log := await store.chunks(job_id, 0)):
-        entries = [entry for chunk in log[1:stop_at] for entry in codec.unpack_entries(chunk)]
+        entries = codec.unpack_chunks(log[1:stop_at])
         prompts = [entry for entry in entries if isinstance(entry, InputMessage)]
         task = next((text_of(each.content) for each in reversed(prompts) if not each.feedback), "")
         (stop,) = codec.unpack_entries(log[stop_at - 1])

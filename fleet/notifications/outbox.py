@@ -4,7 +4,7 @@ A run's last commit also writes two rows for each recipient: the payload, and it
 queue. Any worker of that queue takes a delivery that is due by moving its time ahead, and keeps moving it while it
 sends. So if that worker dies the delivery falls due again, and nothing has to notice the death.
 
-The store itself writes the rows for a job, since no worker may see it end. Their table is one that Fleet 0.1.0 ignores.
+The store itself writes the rows for a job, since no worker may see it end.
 """
 
 from __future__ import annotations

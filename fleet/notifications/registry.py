@@ -15,7 +15,7 @@ from fleet.core.messages import Json
 from fleet.core.results import as_text
 
 ORIGIN, ALL = "origin", "all"
-_ORIGIN_KEYS = ("platform", "chat_id", "thread_id", "session_id")
+ORIGIN_KEYS = ("platform", "chat_id", "thread_id", "session_id")
 
 
 class Target(NamedTuple):
@@ -140,16 +140,16 @@ def checked_origin(origin: Any) -> Json | None:
     """An origin as it is stored. It may be given as `platform:chat[:thread]`."""
     if origin is None:
         return None
-    given = dict(zip(_ORIGIN_KEYS, Target.parse(origin), strict=False)) if isinstance(origin, str) else origin
-    if not isinstance(given, dict) or given.keys() - set(_ORIGIN_KEYS):
-        raise ValueError(f"origin is 'platform:chat[:thread]' or a dict of {', '.join(_ORIGIN_KEYS)}, not {origin!r}.")
+    given = dict(zip(ORIGIN_KEYS, Target.parse(origin), strict=False)) if isinstance(origin, str) else origin
+    if not isinstance(given, dict) or given.keys() - set(ORIGIN_KEYS):
+        raise ValueError(f"origin is 'platform:chat[:thread]' or a dict of {', '.join(ORIGIN_KEYS)}, not {origin!r}.")
     return {key: str(value) for key, value in given.items() if value not in (None, "")}
 
 
 def targets_of(deliver: str, origin: Json) -> list[Target]:
     """The origin's chat need not be registered, since code named it and not a model. Its platform must be."""
     if deliver == ORIGIN:
-        return [Target(*(origin.get(key, "") for key in _ORIGIN_KEYS[:3]))] if "platform" in origin else []
+        return [Target(*(origin.get(key, "") for key in ORIGIN_KEYS[:3]))] if "platform" in origin else []
     if deliver == ALL:
         return registered_targets()
     return [Target.parse(deliver)] if deliver else []

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from fleet.core.errors import FleetError
 from fleet.core.messages import Json
+from fleet.core.text import counted
 
 _MOST_NAMED = 10
 
@@ -54,14 +55,14 @@ class RepairPlan:
         if self.runs:
             kept, dropped = sum(run.turns_kept for run in self.runs), sum(run.turns_dropped for run in self.runs)
             said = [
-                f"To redo in job {self.job_id}: {_count(len(self.runs), 'run')} of {_count(len(self.items), 'item')} "
+                f"To redo in job {self.job_id}: {counted(len(self.runs), 'run')} of {counted(len(self.items), 'item')} "
                 f"({_tally(run.agent for run in self.runs)}).",
                 f"Of their turns, {kept:,} kept and {dropped:,} dropped.",
             ]
         if self.repeats:
             said.append(f"May be repeated: {_tally(call.tool for call in self.repeats)}.")
         if self.skipped:
-            said.append(f"Left alone: {_count(len(self.skipped), 'run')}.")
+            said.append(f"Left alone: {counted(len(self.skipped), 'run')}.")
         return " ".join(said)
 
 
@@ -77,10 +78,6 @@ class WouldRepeatTools(FleetError):
 
     def __reduce__(self) -> tuple[type[WouldRepeatTools], tuple[RepairPlan]]:
         return type(self), (self.plan,)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _tally(names: Iterable[str]) -> str:

@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 
 from fleet.core.attempts import request_key
 from fleet.core.errors import FleetError
-from fleet.core.history import BACKGROUND, InputMessage, Note, Rewind, RewindReason, RunStatus, StopCause, now
+from fleet.core.history import (
+    BACKGROUND,
+    BY_A_RUN_ABOVE,
+    InputMessage,
+    Note,
+    Rewind,
+    RewindReason,
+    RunStatus,
+    StopCause,
+    now,
+)
 from fleet.core.records import Via
 from fleet.core.results import as_text
 from fleet.core.state import State
@@ -19,7 +29,6 @@ from fleet.stores.redis.snapshots import Node
 from fleet.telemetry import tracing
 
 _FAILED = (RunStatus.FAILED, RunStatus.TIMEOUT)
-_BY_A_RUN_ABOVE = "a run above it"  # how the Stop of a run that nobody meant to cancel begins, since format 1
 _PAGE = 50
 
 
@@ -87,7 +96,7 @@ class Planner:
             if not (has_failed or node.status == RunStatus.CANCELLED):
                 continue
             attempt = await self._open(node)
-            if node.status == RunStatus.CANCELLED and not attempt.stop.detail.startswith(_BY_A_RUN_ABOVE):
+            if node.status == RunStatus.CANCELLED and not attempt.stop.detail.startswith(BY_A_RUN_ABOVE):
                 continue
             if attempt.stop.cause == StopCause.PERMISSION or (in_background and attempt.state.record.resident):
                 continue

@@ -110,7 +110,7 @@ class FileStore:
         written = _Written()
         if self._file(state.id).exists():
             frames = builtins.list(self._frames(state.id))
-            stored = [entry for frame, _ in frames for entry in codec.unpack_entries(frame[2])]
+            stored = codec.unpack_chunks(frame[2] for frame, _ in frames)
             if codec.pack_entries(stored) == codec.pack_entries(state.history[: len(stored)]):
                 written = _Written(frames[-1][1] if frames else 0, len(stored))
             elif not _is_copy_of(codec.unpack_record(frames[0][0][0]), state.record):

@@ -16,7 +16,7 @@ from fleet.core.messages import text_of
 from fleet.core.records import JobSpec, digest
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.usage import NANOS_PER_DOLLAR, Spend, Tally, Usage, add_to
+from fleet.core.usage import NANOS_PER_DOLLAR, Usage
 from fleet.telemetry.redaction import redact
 from fleet.telemetry.tracing import job_span_id, run_span_id, tool_span_id
 from fleet.telemetry.waits import waits_of
@@ -86,7 +86,7 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
             steps[position] = span = _tool(entry, own, tool_span_id(record, turn, entry.call_id, state.rewinds))
             if entry.child_ids:  # some may have been started by an earlier attempt at the call
                 span.start, delegated = asked_at, True
-    own.attributes |= _totals(Usage.of(state.spend if delegated else _own_spend(state)))
+    own.attributes |= _totals(Usage.of(state.spend if delegated else state.own_spend))
     _add_waits(state, first, own, steps)
     if stop.status not in ("done", "stopped"):
         own.fail(str(stop.status), stop.detail)
@@ -113,7 +113,7 @@ def batch_span(job: JobSpec, status: str, items: int, failed: int, usage: Usage,
 
 def _chat(reply: Reply, run: Span, id: str) -> Span:
     provider, _, model = reply.source.partition("/")
-    tally = Tally(*reply.tally)
+    tally = reply.tally
     attributes: dict[str, Any] = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": provider,
@@ -148,18 +148,10 @@ def _tool(result: ToolResult, run: Span, id: str) -> Span:
     return span
 
 
-def _own_spend(state: State) -> Spend:
-    spend: Spend = {}
-    for entry in state.history:
-        if entry.kind in ("reply", "usage"):
-            add_to(spend, entry.source, entry.tally)  # type: ignore[union-attr]
-    return spend
-
-
 def _totals(usage: Usage) -> dict[str, Any]:
     """Not under gen_ai.usage, where a backend that adds spans up would count these tokens again."""
     totals: dict[str, Any] = {
-        "fleet.total.input_tokens": usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens,
+        "fleet.total.input_tokens": usage.prompt_tokens,
         "fleet.total.output_tokens": usage.output_tokens,
     }
     if usage.cost is not None:

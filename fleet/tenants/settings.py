@@ -7,13 +7,13 @@ import numbers
 
 from fleet.context.values import checked_tenant
 from fleet.core.errors import NotFound
+from fleet.core.limits import LARGEST_BUDGET
 from fleet.core.usage import to_nanos
 from fleet.stores.redis import tenants
 from fleet.stores.redis.connection import Link
 from fleet.stores.redis.tenants import Tenant
 
 PERIODS = ("hour", "day", "week", "month")
-_LARGEST = 9_000_000  # dollars; Lua counts nano-dollars exactly only up to 2**53
 _LONGEST = 10**9  # seconds
 
 
@@ -21,8 +21,8 @@ async def set_tenant(
     link: Link, name: str, budget: float | None, period: str | float | None, concurrency: int | None
 ) -> Tenant:
     checked_tenant(name)
-    if budget not in (None, math.inf) and not _is_within(budget, 0, _LARGEST):
-        raise ValueError(f"budget is from 0 to {_LARGEST:,} dollars, or None for no limit, not {budget!r}.")
+    if budget not in (None, math.inf) and not _is_within(budget, 0, LARGEST_BUDGET):
+        raise ValueError(f"budget is from 0 to {LARGEST_BUDGET:,} dollars, or None for no limit, not {budget!r}.")
     if period not in (None, *PERIODS) and not _is_within(period, 1, _LONGEST):
         raise ValueError(f"period is {', '.join(map(repr, PERIODS))}, a number of seconds or None, not {period!r}.")
     if concurrency is not None and not (isinstance(concurrency, int) and _is_within(concurrency, 1, 2**31)):

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from fleet.cluster.worker.worker import Worker
 from fleet.core.errors import FleetError
 from fleet.core.history import Charge, Reply, ToolResult
-from fleet.core.usage import NANOS_PER_DOLLAR, Tally
+from fleet.core.usage import NANOS_PER_DOLLAR
 from fleet.event_loop import wait_for
 from fleet.observers import Observer, Visit
 from fleet.stores.redis.connection import Link
@@ -76,7 +76,7 @@ class Metrics(Collector, Observer):
             self._runs.labels(agent).observe(max(state.stop.at - (state.began or state.record.created), 0) / 1e6)
 
     def _count_usage(self, entry: Reply | Charge) -> None:
-        model, tally = self._bounded(entry.source), Tally(*entry.tally)
+        model, tally = self._bounded(entry.source), entry.tally
         self._spend.labels(model).inc(0 if tally.unpriced else tally.nanos / NANOS_PER_DOLLAR)
         for kind in _TOKEN_KINDS:
             self._tokens.labels(model, kind).inc(getattr(tally, f"{kind}_tokens"))

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from fleet.core.media import describe
-from fleet.core.messages import Json, text_of
-from fleet.models.blocks import THINKING, THINKING_DROPPED, base64_of, with_thinking_of
+from fleet.core.messages import THINKING, Json, text_of
+from fleet.models.blocks import THINKING_DROPPED, base64_of, with_thinking_of
 from fleet.models.wire import encode
 
 Aliases = Mapping[str, Mapping[str, str]]

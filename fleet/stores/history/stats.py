@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from fleet.core.history import Charge, Reply, RunStatus, ToolResult
 from fleet.core.state import State
-from fleet.core.usage import NANOS_PER_DOLLAR, Tally
+from fleet.core.usage import NANOS_PER_DOLLAR
 from fleet.stores.history.database import Sql
 from fleet.stores.history.filters import JobFacts, JobFilter
 
@@ -56,7 +56,7 @@ def stats_of(state: State) -> Stats:
     prompts = [i for i, e in enumerate(state.history) if e.kind == "message" and e.at <= state.record.created]
     for entry in state.history[max(prompts, default=0) :]:
         if isinstance(entry, Reply | Charge):
-            money = Stat(0, 0, *Tally(*entry.tally)[:2])
+            money = Stat(0, 0, entry.tally.nanos, entry.tally.unpriced)
             kind, _, name = entry.source.partition("/")
             add(stats, agent, money)
             add(stats, (kind, name) if kind == "tool" else ("model", entry.source), money)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fleet.core import codec
 from fleet.core.errors import NotFound
-from fleet.core.history import Entry, RunStatus, Stop
+from fleet.core.history import RunStatus, Stop
 from fleet.core.messages import Setup
 from fleet.core.state import State, StateSource
 from fleet.event_loop import on_loop, wait_for
@@ -33,7 +33,7 @@ class StoredRun(NamedTuple):
     def state(self, source: StateSource | None = None) -> State:
         with decoding("run"):
             record = codec.unpack_record(self.log[0])  # first, since it says whether a later Fleet wrote the rest
-            state = State.of(record, _entries(self.log[1:]), source)
+            state = State.of(record, codec.unpack_chunks(self.log[1:]), source)
             state.setup = Setup.unpack(self.setup) if self.setup else None
         status, spend, state.presumed = codec.unpack(self.totals)
         state.status, state.spend = RunStatus(status), dict(spend)  # Lua cannot tell an empty map from a list
@@ -42,12 +42,9 @@ class StoredRun(NamedTuple):
     def summary(self) -> RunSummary:
         """Of a finished run, without decoding what precedes its Stop."""
         record = codec.unpack_record(self.log[0])
-        stop = next(entry for chunk in self.log[:0:-1] for entry in _entries([chunk]) if isinstance(entry, Stop))
+        backwards = (entry for chunk in self.log[:0:-1] for entry in codec.unpack_entries(chunk))
+        stop = next(entry for entry in backwards if isinstance(entry, Stop))
         return RunSummary(RunStatus(stop.status), stop, record.resident, record.background)
-
-
-def _entries(chunks: Sequence[bytes]) -> list[Entry]:
-    return [entry for chunk in chunks for entry in codec.unpack_entries(chunk)]
 
 
 def _summary(status: bytes, stop: bytes, resident: bool, background: bool) -> RunSummary:

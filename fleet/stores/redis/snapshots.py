@@ -22,6 +22,7 @@ MEMORY_NOTICE = (
     "Redis is close to its memory limit, so no new work is taken in. "
     "Raise maxmemory, or move finished work out with `fleet prune --archive DIR`."
 )
+_CANNOT_MOVE = "Redis is close to its memory limit, and finished runs cannot leave it."
 
 
 class Damaged(FleetError):
@@ -118,9 +119,9 @@ class Progress:
         if not isinstance(spec.meta, dict):  # 0.1.0 stored whatever it was given
             spec.meta = {} if spec.meta is None else {"value": spec.meta}
         lanes, cap, presumed = dict(job["lanes"]), job.get("cap"), job.get("presumed", 0)
-        message = job.get("cause") or (MEMORY_NOTICE if job.get("full") and "ended" not in job else None)
-        if message == MEMORY_NOTICE and isinstance(job["full"], str):
-            message = f"Redis is close to its memory limit, and finished runs cannot leave it. {one_line(job['full'])}"
+        message = job.get("cause") or None
+        if not message and (full := job.get("full")) and "ended" not in job:
+            message = f"{_CANNOT_MOVE} {one_line(full)}" if isinstance(full, str) else MEMORY_NOTICE
         if job["stalled"] and now < job.get("trouble_until", 0):
             message = message or one_line(job["trouble"])
         if now < job.get("declined_until", 0) and "ended" not in job:

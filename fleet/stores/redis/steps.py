@@ -59,13 +59,10 @@ def decode_step(mark: Mark, log: Sequence[bytes]) -> StoredStep:
     """A step that is damaged or pruned is empty, so that it hides no other run's."""
     with contextlib.suppress(Damaged), decoding("run"):
         if mark.first:
-            return StoredStep(mark.number, mark.run_id, _entries(log))
-        return StoredStep(mark.number, mark.run_id, _entries(log[2:]), codec.unpack_record(log[0]), _entries(log[1:2]))
+            return StoredStep(mark.number, mark.run_id, codec.unpack_chunks(log))
+        record, given = codec.unpack_record(log[0]), codec.unpack_chunks(log[1:2])
+        return StoredStep(mark.number, mark.run_id, codec.unpack_chunks(log[2:]), record, given)
     return StoredStep(mark.number, mark.run_id)
-
-
-def _entries(chunks: Sequence[bytes]) -> list[Entry]:
-    return [entry for chunk in chunks for entry in codec.unpack_entries(chunk)]
 
 
 def _marks_of(node: Node) -> list[Mark]:
@@ -104,7 +101,7 @@ class Steps:
                 log, first = await self._store.chunks(node.id, 0), max([0, *(m.end for m in _marks_of(node))])
                 time = 0
                 for end in range(max(first + 1, 3), len(log) + 1):
-                    time = max([time, *(entry.at for entry in _entries(log[end - 1 : end])[:1])])
+                    time = max([time, *(entry.at for entry in codec.unpack_chunks(log[end - 1 : end])[:1])])
                     found.append((time, node.id, first, end))
                     first = end
         numbered = enumerate(sorted(found), job.steps + 1)

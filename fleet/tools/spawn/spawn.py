@@ -19,12 +19,10 @@ from fleet.engine.caller import Caller, enclosing
 from fleet.engine.definition import Definition
 from fleet.engine.start import advance
 from fleet.models import Model
-from fleet.notifications.registry import check_target, checked_origin
+from fleet.notifications.registry import ORIGIN_KEYS, check_target, checked_origin
 from fleet.tools.function import FunctionTool
 from fleet.tools.spawn import shapes
 from fleet.tools.spawn.choices import Choices
-
-_ORIGIN_FIELDS = ("platform", "chat_id", "thread_id", "session_id")  # only code may pass these
 
 
 def _signature(
@@ -107,7 +105,7 @@ class SpawnSubagent(Delegate):
         for key in ("model", "llm"):
             if isinstance(model := args.get(key), Model):
                 return await SpawnSubagent(self._choices.knowing(model))._spawn(args | {key: model.name}, caller)
-        origin = checked_origin({key: args.pop(key, None) for key in _ORIGIN_FIELDS}) or None
+        origin = checked_origin({key: args.pop(key, None) for key in ORIGIN_KEYS}) or None  # only code may pass these
         try:
             task = dataclasses.replace(self._assignment(args), origin=origin)
             agent = self.build(caller.agent if caller else None, task.arguments)
