@@ -48,6 +48,17 @@ def test_a_tenant_at_its_budget_pauses_alone_and_goes_on_when_that_is_raised(clu
     assert (cluster.tenant(name).paused_jobs, cluster.tenant(name).running) == (0, 0)
 
 
+def test_a_job_that_a_person_pauses_as_well_waits_for_that_person(cluster, acme):
+    cluster.set_tenant(acme["tenant"], budget=0)
+    job = cluster.submit(app.counted, "a", **acme)
+    wait_until(lambda: job.status() == "paused")
+    job.pause()
+    assert cluster.set_tenant(acme["tenant"], budget=5).paused_jobs == 0
+    assert job.status() == "paused" and "by hand" in job.progress().message
+    job.resume()
+    assert job.result(60).answer
+
+
 def test_its_jobs_go_on_by_themselves_when_the_period_turns(cluster, acme):
     cluster.set_tenant(acme["tenant"], budget=0.11, period=1)
     job = cluster.map(app.counted, ["a"] * 3, **acme)

@@ -96,7 +96,14 @@ local function pause(job, cause, kind)
   save_job(job)
 end
 
-function op.pause(id, cause, kind) pause(get_job(id) or {}, cause, kind) end
+-- A pause for the tenant's budget ends by itself, so any other cause takes its place.
+function op.pause(id, cause, kind)
+  local job = get_job(id) or {}
+  if job.status ~= 'paused' or job.pause_kind ~= 'tenant' then return pause(job, cause, kind) end
+  job.cause, job.pause_kind, job.news = cause, kind, true
+  tenants.forget_pause(job)
+  save_job(job)
+end
 
 -- A run whose call does not fit the budget waits while cheaper calls go on. The job pauses when none are left, when
 -- many runs wait, or when the money is all but gone.

@@ -32,5 +32,3 @@ end
 function op.relinquish(name, token) call('ZREM', 'fleet:permits:' .. name, me .. ' ' .. token) end
 
 function op.rows(name) return call('HGETALL', 'fleet:table:' .. name) end
-
-function op.signal(topic, message) signal(topic, message) end
