@@ -207,6 +207,14 @@ def test_jobs_are_filtered_and_paged_across_both_stores(cluster, move, capsys):
             cluster.jobs(**bad)
 
 
+def test_a_page_of_jobs_is_full_though_its_latest_have_been_reopened(cluster, move):
+    for number in range(4):
+        tree(cluster, f"j{number}", "failed")
+    move()
+    cluster.job("j3").send("again"), cluster.job("j2").send("again")
+    assert [job.spec.id for job in cluster.jobs(status="failed", limit=1)] == ["j1"]
+
+
 def test_stats_count_runs_and_calls_and_show_prints_each_step(cluster, move, capsys):
     tree(cluster, "j0"), tree(cluster, "j1", "failed")
     assert wait_for(cluster.store.failed("j1")) == ["j1"]

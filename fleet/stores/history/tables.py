@@ -6,7 +6,7 @@ What Redis had for a run or a job is kept as it was and never looked into, so on
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
 from fleet.core import codec
@@ -133,9 +133,16 @@ def jobs(sql: Sql, ids: Sequence[str]) -> dict[str, list[bytes]]:
     return {id: row for id, *row in sql.among("SELECT id, cell, spec FROM fleet_jobs WHERE id IN (??)", ids)}
 
 
-def find_jobs(sql: Sql, chosen: JobFilter, limit: int | None) -> dict[str, list[bytes]]:
+def find_jobs(sql: Sql, chosen: JobFilter, limit: int | None, without: Set[str]) -> dict[str, list[bytes]]:
+    """Jobs among `without` take no place within the limit. Few have a row, so it asks again only if it met one."""
     query, values = chosen.query("j.id, j.cell, j.spec")
-    return {id: row for id, *row in sql.rows(f"{query} LIMIT ?", *values, min(limit or 2**62, 2**62))}
+    asked = wanted = min(limit or 2**62, 2**62)
+    while True:
+        rows = sql.rows(f"{query} LIMIT ?", *values, asked)
+        found = {id: row for id, *row in rows if id not in without}
+        if len(rows) < asked or len(found) >= wanted:
+            return found
+        asked *= 2
 
 
 def inputs(sql: Sql, job_id: str, first: int, count: int) -> list[bytes]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -129,8 +130,9 @@ class Jobs:
         found = await self.in_redis(wanted, only_open, limit)
         if not only_open and wanted.status not in ("queued", "running", "paused"):
             live = {job.spec.id for job in found} | await self.ids_in_redis()  # a reopened job's row is out of date
-            rows = await history.ask(self._link, lambda sql: tables.find_jobs(sql, wanted, limit), dict[str, Any]())
-            found += _readable((id, [*row, _now()]) for id, row in rows.items() if id not in live)
+            query = functools.partial(tables.find_jobs, chosen=wanted, limit=limit, without=live)
+            rows = await history.ask(self._link, query, dict[str, Any]())
+            found += _readable((id, [*row, _now()]) for id, row in rows.items())
         return sorted(found, key=lambda job: (job.created, job.spec.id))[-(limit or 0) :]
 
     async def resume(self, id: str, cap: int | None = None, uncapped: bool = False) -> None:
