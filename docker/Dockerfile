@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f docker/Dockerfile -t fleet-agents:0.1.0 .
+# From the repository's root: docker build -f docker/Dockerfile -t fleet-agents:0.2.0 .
 ARG BASE=python:3.11.14-slim-bookworm
 
 FROM ${BASE} AS build

@@ -2,7 +2,7 @@
 name: fleet
 
 x-fleet: &fleet
-  image: fleet-agents:0.1.0
+  image: fleet-agents:0.2.0
   pull_policy: never
   restart: unless-stopped
   read_only: true

@@ -9,7 +9,7 @@ build=false
 if [ "${1:-}" = --build ]; then build=true; shift; fi
 [ $# -ge 1 ] || fail "usage: k8s/deploy.sh [--build] IMAGE [TARGET]
   --build  build IMAGE from this checkout and push it
-  IMAGE    such as registry.example.com/fleet-agents:0.1.0
+  IMAGE    such as registry.example.com/fleet-agents:0.2.0
   TARGET   a folder under k8s/ (default: overlays/dev)
 ANTHROPIC_API_KEY, when set, is stored in the Secret. overlays/external-redis also needs FLEET_URL."
 image=$1

@@ -51,7 +51,7 @@ async def admit(run: Run, governor: Governor, demand: Demand, sizing: Sizing) ->
                 ticket, granted = None, await _reserve_later(run, wanted)
             if not ticket and (ticket := await _wait_for_quota(run, governor, demand)):
                 await run.save()  # while it counts as throttled, its job is sent less work
-            may_go = bool(ticket) or await governor.may_go()
+            may_go = await governor.may_go(ticket)
             run.check()
             if run.last_commit.unread:
                 run.settle()

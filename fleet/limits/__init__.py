@@ -1,1 +1,1 @@
-"""What a call may cost and when it may go: budgets, quota, cache warming and economy mode."""
+"""What a call may cost and when it may go: budgets, quota, retries and cache warming."""

@@ -14,7 +14,8 @@ import secrets
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import orjson
 
@@ -80,10 +81,11 @@ class Governor:
         """Whether a call may go without a ticket."""
         return _now() < self._open_until
 
-    async def may_go(self) -> bool:
-        """For a call without a ticket, just before it is sent. False if it turns out to need one."""
-        if self.open:
-            await self._slow_start.enter()
+    async def may_go(self, ticket: Ticket | None) -> bool:
+        """Just before a call is sent. False if it turns out to need a ticket, or a new one."""
+        if not self.open:
+            return ticket is not None
+        await self._slow_start.enter()  # with a ticket too, since all who wait get theirs as the quota opens
         return self.open
 
     async def refresh(self) -> None:
@@ -172,7 +174,7 @@ class Governor:
         self.failed(None)
 
     def failed(self, ticket: Ticket | None) -> None:
-        """The call met another passing error. It may have used its share, so that stays charged."""
+        """The call met another transient error. It may have used its share, so that stays charged."""
         self._report.failures += 1
         self._wake()
 
@@ -291,7 +293,7 @@ class _Unpaced(Governor):
 
     open = True
 
-    async def may_go(self) -> bool:
+    async def may_go(self, ticket: Ticket | None) -> bool:
         return True
 
     def _wake(self) -> None:
@@ -320,5 +322,10 @@ def _decode(stored: bytes | None, now: float) -> tuple[QuotaState, Turns]:
         written_at, quota, turns = orjson.loads(stored)
         if abs(now - written_at) < FORGOTTEN_SECONDS:
             turns["claims"] = {worker: tuple(claim) for worker, claim in turns["claims"].items()}
-            return QuotaState(**quota), Turns(**turns)
+            return _known_part(QuotaState, quota), _known_part(Turns, turns)
     return QuotaState(started_at=now), Turns()
+
+
+def _known_part(kind: Any, values: dict[str, Any]) -> Any:
+    """During a deploy, a later release may write more."""
+    return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})

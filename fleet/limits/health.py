@@ -52,8 +52,8 @@ class Health:
         self.has_answered |= not error.unreached
         self.last_error, self._failures_in_a_row = str(error), self._failures_in_a_row + 1
         if error.kind not in (ErrorKind.INVALID, ErrorKind.TOO_LONG):
-            lasting = error.kind in (ErrorKind.PERMANENT, ErrorKind.UNKNOWN_MODEL)
-            self._avoid_until = now() + (error.retry_after or (LONGEST_PROBE_SECONDS if lasting else AVOID_SECONDS))
+            permanent = error.kind in (ErrorKind.PERMANENT, ErrorKind.UNKNOWN_MODEL)
+            self._avoid_until = now() + (error.retry_after or (LONGEST_PROBE_SECONDS if permanent else AVOID_SECONDS))
         if error.kind == ErrorKind.TRANSIENT:
             self._failed_share += first_try * (1 - self._failed_share) / FIRST_TRIES_REMEMBERED
         if error.billed and job_id not in self._losses:

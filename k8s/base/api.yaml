@@ -20,7 +20,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: api
-          image: fleet-agents:0.1.0
+          image: fleet-agents:0.2.0
           command: [fleet, serve]
           args: [--http=0.0.0.0:8700, --dir=/tmp/.fleet]
           env:

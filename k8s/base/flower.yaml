@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: flower
-          image: fleet-agents:0.1.0
+          image: fleet-agents:0.2.0
           command: [fleet, flower]
           args: [--http=0.0.0.0:5555]
           env:

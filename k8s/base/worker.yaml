@@ -32,7 +32,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: worker}
       containers:
         - name: worker
-          image: fleet-agents:0.1.0
+          image: fleet-agents:0.2.0
           command: [fleet, worker]
           args: [$(FLEET_APP), --concurrency=500, --grace=600, --http=0.0.0.0:9464]
           env:

@@ -11,6 +11,7 @@ import pytest
 
 from fleet import Limits, RunCancelled
 from fleet.cluster.celery.app import celery_app
+from fleet.event_loop import wait_for
 from tests.faults import app, promises
 from tests.faults.plans import call, child, fan, inside, plan, unmarked, windowed
 from tests.faults.rig import Rig
@@ -109,7 +110,10 @@ def test_when_one_child_is_cancelled_its_parent_is_told_and_goes_on(shared, how)
 
 
 def test_a_jobs_deadline_cancels_its_tree_while_the_root_is_on_no_worker(shared):
-    job = shared.cluster.submit("root", fan("due", 3, gate="never"), Limits(timeout=1.5))
+    job = shared.cluster.submit("root", fan("due", 3, gate="never"), Limits(timeout=600))
+    wait_until(lambda: job.progress().runs_working == 3)
+    wait_for(shared.cluster.store.jobs.mark(job.id, paused_for=-600_000))  # which puts the job's clock forward
+    shared.redis.client.zadd("fleet:deadlines", {job.id: 0}, xx=True)
     with pytest.raises(RunCancelled, match="deadline"):
         job.result(60)
     assert [state.status for state in promises.check(job, shared.journal)] == ["timeout"] + ["cancelled"] * 3

@@ -1,6 +1,7 @@
 """Governors on several simulated workers, against a simulated provider, on a clock that skips every wait."""
 
 import asyncio
+import json
 import random
 import selectors
 from itertools import pairwise
@@ -85,6 +86,9 @@ class World:
         governor = self.governors[worker % len(self.governors)]
         while True:
             ticket = None if governor.open else await governor.ticket(job, priority, tokens * 3, 8192, tenant=tenant)
+            if not await governor.may_go(ticket):
+                governor.refund(ticket)
+                continue
             await asyncio.sleep(random.uniform(0, 0.01))
             fits, headers = self.admit(tokens)
             if fits:
@@ -158,7 +162,7 @@ def test_with_no_quota_calls_need_no_ticket_and_the_store_is_left_alone():
         await asyncio.sleep(0.01)
         before, started = world.tables.swaps, now()
         await world.calls(2000)
-        assert now() - started < 0.05
+        assert now() - started < 0.5  # the slow start
         await asyncio.sleep(3600)
         assert world.tables.swaps - before <= 1
 
@@ -321,3 +325,25 @@ def test_waiters_outlast_a_store_outage():
 def test_a_quota_must_be_positive():
     with pytest.raises(ValueError, match=r"Quota\(requests=0\) must be a positive number"):
         Quota(requests=0)
+
+
+def test_a_wave_into_a_quota_without_headers_is_hardly_refused():
+    async def main():
+        world = World(2, headers=False, latency=0.3, requests=6000)
+        await world.calls(2000)
+        assert len(world.refused) < 40 and 20 / world.seconds > 0.9
+
+    simulate(main())
+
+
+def test_what_a_later_release_adds_to_the_shared_state_is_passed_over():
+    async def main():
+        world = World(1, requests=6000)
+        await world.calls(30)
+        await asyncio.sleep(5)
+        at, quota, turns = json.loads(world.tables.value)
+        world.tables.value = json.dumps([at, quota | {"new": 1}, turns | {"new": 2}]).encode()
+        await asyncio.wait_for(world.calls(30), 60)
+        assert len(world.accepted) == 60
+
+    simulate(main())

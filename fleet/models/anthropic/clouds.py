@@ -83,8 +83,8 @@ class _Cloud(Anthropic):
         except ERRORS:
             raise
         except Exception as error:  # each cloud's library has its own classes for missing settings and credentials
-            passing = getattr(error, "retryable", False) or type(error).__name__ == "TransportError"
-            kind = ErrorKind.TRANSIENT if passing else ErrorKind.PERMANENT
+            transient = getattr(error, "retryable", False) or type(error).__name__ == "TransportError"
+            kind = ErrorKind.TRANSIENT if transient else ErrorKind.PERMANENT
             raise ModelError(f"Cannot sign in for {self.source}. {describe(error)}", kind, unreached=True) from error
         if streamed:
             return await read_stream(reply, request.on_text), reply.response.headers
