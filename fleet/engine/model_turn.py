@@ -23,7 +23,7 @@ from fleet.engine.run import Phase, Run
 from fleet.engine.text_stream import TextStream
 from fleet.limits import last_turns, warming
 from fleet.limits.bounds import LEAST_OUTPUT_TOKENS, PromptSize, prompt_size, reply_of
-from fleet.limits.fallback import Route, Routes
+from fleet.limits.fallback import Route, Routes, routes_to
 from fleet.limits.governor import governor_for
 from fleet.limits.retries import REFUSALS_IN_LINE, Attempts, Pause
 from fleet.limits.sizing import Sizing, shown_by
@@ -95,7 +95,8 @@ async def _compact(run: Run, size: PromptSize, room: int, forced: bool) -> bool:
 
 async def _ask(run: Run, request: Request, size: PromptSize, asked: int) -> Reply:
     """The only place where a failed request is tried again."""
-    routes = await Routes.of(run.agent.model, run.host.tables)
+    run.routes = run.routes or await routes_to(run.agent.model, run.host.tables)
+    routes = Routes(run.routes)
     attempts = Attempts(is_item=run.job.batch and not run.state.record.lineage)
     text = TextStream(run)
     for retries in itertools.count():

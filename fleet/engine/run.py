@@ -32,6 +32,7 @@ from fleet.engine.definition import Definition
 from fleet.engine.exits import Abandoned, Cancelled, Failed, Finished, Released, SaveFailed
 from fleet.engine.host import Host
 from fleet.engine.quarantine import Seat, clears_count
+from fleet.limits.fallback import Route
 from fleet.observers import Visit
 from fleet.stores.base import (
     CancelRequest,
@@ -78,6 +79,7 @@ class Run:
         # Its open calls will be made again on that worker, so their subagents must live on.
         self.needs_newer_worker: NewerFormat | None = None
         self.unfinished_calls: dict[str, UnfinishedCall] = {}
+        self.routes: list[Route] = []  # once it has asked its model
         self.kept_by_model: dict[object, Any] = {}
         self._agent: Definition | None = None
         self._inherited = len(self.state.recent)

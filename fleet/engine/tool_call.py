@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import random
 from collections.abc import Callable
@@ -102,7 +103,7 @@ class _Context(ToolContext):
             if tool.concurrency or run.is_stale or (run.has_unsaved_entries and not tool.repeatable):
                 await run.save()
             run.check()
-            async with asyncio.timeout(seconds) as deadline:
+            async with asyncio.timeout(seconds) if seconds else contextlib.nullcontext() as deadline:
                 with exits_contained():
                     return await tool.call(args, self)
         except TimeoutError:

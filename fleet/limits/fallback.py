@@ -18,15 +18,15 @@ class Route(NamedTuple):
     governor: Governor
 
 
+async def routes_to(model: Model, tables: Tables) -> list[Route]:
+    return [Route(choice, await governor_for(choice, tables)) for choice in model.choices]
+
+
 class Routes:
     """For the tries at one request."""
 
     def __init__(self, routes: list[Route]) -> None:
         self._all = self._usable = routes
-
-    @classmethod
-    async def of(cls, model: Model, tables: Tables) -> Routes:
-        return cls([Route(choice, await governor_for(choice, tables)) for choice in model.choices])
 
     def pick(self) -> Route:
         """The first that can take a call now, or else the one that can soonest."""

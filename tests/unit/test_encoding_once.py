@@ -45,6 +45,7 @@ def test_what_was_kept_from_earlier_requests_changes_no_byte(seed):
 
 def test_an_earlier_message_is_not_encoded_again():
     state, kept = State(messages=[Message.user("Go")]), {}
-    (first,) = [piece for piece in pieces(state, kept) if b'"Go"' in piece]
     state.transcript += turn(random.Random(1), 0)
+    (first,) = [piece for piece in pieces(state, kept) if b'"Go"' in piece]
+    state.transcript += turn(random.Random(1), 1)
     assert any(piece is first for piece in pieces(state, kept))

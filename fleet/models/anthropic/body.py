@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from fleet.core.messages import Json, Setup
-from fleet.models.anthropic.messages import Conversation
+from fleet.models.anthropic.messages import Conversation, blocks_of
 from fleet.models.anthropic.schemas import output_format, tool_spec
 from fleet.models.base import Request
 from fleet.models.hosted import Remedy
@@ -101,15 +101,10 @@ def _conversation(request: Request) -> Conversation:
 
 def _out_of_reach(messages: list[Json]) -> bool:
     """After a reply with many calls, the API would not look back as far as the entry of the request before."""
-    return len(_blocks(messages[-2])) + len(_blocks(messages[-1])) >= _LOOKBACK_BLOCKS
+    return len(blocks_of(messages[-2])) + len(blocks_of(messages[-1])) >= _LOOKBACK_BLOCKS
 
 
 def _marked(messages: list[Json], index: int, breakpoint: Json) -> list[Json]:
-    *earlier, last = _blocks(messages[index])
+    *earlier, last = blocks_of(messages[index])
     marked = {**messages[index], "content": [*earlier, {**last, "cache_control": breakpoint}]}
     return [*messages[:index], marked, *messages[index + 1 :]]
-
-
-def _blocks(message: Json) -> list[Json]:
-    content: str | list[Json] = message["content"]
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content

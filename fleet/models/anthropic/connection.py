@@ -19,6 +19,7 @@ ERRORS = (anthropic.AnthropicError, *BROKEN)
 EVENTS = anthropic.AsyncStream[object]  # plain dicts: typed events cost ten times as much
 PATH = "/v1/messages"
 _COUNTING_SECONDS = 10
+_LONG_BODY = 2**15  # bytes
 
 
 class _OneShot(httpx2.AsyncClient):
@@ -38,12 +39,23 @@ class _OneShot(httpx2.AsyncClient):
         body = request.stream
         assert isinstance(body, _Pieces)
         headers = [*request.headers.multi_items(), ("content-length", str(body.size))]
-        async with await self._pooled.send("POST", self._url, headers, body) as reply:
+        async with await self._pooled.send("POST", self._url, headers, body.for_aiohttp()) as reply:
             content = await reply.read()
-        # The SDK reads the headers of an error only.
-        for_sdk = [] if reply.status == 200 else [p for p in reply.raw_headers if p[0].lower() != b"content-encoding"]
-        kept = {"headers": reply.headers}
-        return httpx2.Response(reply.status, headers=for_sdk, content=content, request=request, extensions=kept)
+        if reply.status == 200:
+            return _Success(content, reply.headers, request)
+        plain = [pair for pair in reply.raw_headers if pair[0].lower() != b"content-encoding"]
+        return httpx2.Response(reply.status, headers=plain, content=content, request=request)
+
+
+class _Success(httpx2.Response):
+    """The SDK looks into errors only, so this passes through it without being decoded again."""
+
+    def __init__(self, body: bytes, received_headers: Mapping[str, str], request: httpx2.Request) -> None:
+        super().__init__(200, stream=httpx2.ByteStream(body), request=request)
+        self.body, self.received_headers = body, received_headers
+
+    async def aread(self) -> bytes:
+        return self.body
 
 
 class _Pieces(httpx2.AsyncByteStream):
@@ -51,6 +63,9 @@ class _Pieces(httpx2.AsyncByteStream):
 
     def __init__(self, pieces: list[bytes]) -> None:
         self._pieces, self.size = pieces, sum(map(len, pieces))
+
+    def for_aiohttp(self) -> bytes | _Pieces:
+        return b"".join(self._pieces) if self.size < _LONG_BODY else self
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         yield b"".join(self._pieces)
@@ -99,7 +114,9 @@ class Connection:
         # The typed layer would only rebuild the same JSON, at several times the cost.
         body: Any = b"".join(pieces) if self._quick is self.sdk else pieces
         response = await self._quick.post(self._url, content=body, cast_to=httpx2.Response, options=self._options)
-        return parse(response.content), response.extensions.get("headers", response.headers)
+        if isinstance(response, _Success):
+            return parse(response.body), response.received_headers
+        return parse(response.content), response.headers
 
     async def count_tokens(self, body: bytes) -> int:
         options: Any = {"timeout": _COUNTING_SECONDS}

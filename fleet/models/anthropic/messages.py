@@ -21,6 +21,7 @@ class Conversation:
     """One run's messages through its requests, so that each is converted and encoded once."""
 
     def __init__(self) -> None:
+        self._has_server_calls = False
         self._start(None)
 
     def _start(self, rules: object) -> None:
@@ -30,9 +31,16 @@ class Conversation:
         self._encoded: dict[int, bytes] = {}  # by position
 
     def messages(self, transcript: list[Json], aliases: Aliases, drop_thinking: bool) -> list[Json]:
-        known, unpaired = len(self._transcript), _unpaired_server_calls(transcript)
-        rules, new = (aliases, unpaired, drop_thinking), transcript[known:]
-        if rules != self._rules or transcript[:known] != self._transcript or any(map(_drops_thinking, new)):
+        if len(transcript) == 1 and isinstance(transcript[0]["content"], str):
+            self._start(None)
+            return transcript
+        if transcript[: len(self._transcript)] != self._transcript:
+            self._start(None)
+        new = transcript[len(self._transcript) :]
+        said = [block for each in new if each["role"] != "user" for block in blocks_of(each)]
+        self._has_server_calls |= any(block["type"].endswith(("_tool_use", "_tool_result")) for block in said)
+        unpaired = _unpaired_server_calls(transcript) if self._has_server_calls else set()
+        if (rules := (aliases, unpaired, drop_thinking)) != self._rules or THINKING_DROPPED in said:
             self._start(rules)
             new = transcript
         self._transcript += new
@@ -51,7 +59,7 @@ class Conversation:
     def encoded(self, messages: list[Json]) -> list[bytes]:
         """`messages` are the latest that it gave, with some replaced, such as those that carry a breakpoint."""
         pieces = []
-        for position, (message, own) in enumerate(zip(messages, self._messages, strict=False)):
+        for position, (message, own) in enumerate(zip(messages, self._messages or [{}], strict=False)):
             if message is not own:
                 pieces.append(encode(message))
             else:
@@ -61,8 +69,9 @@ class Conversation:
         return pieces
 
 
-def _drops_thinking(message: Json) -> bool:
-    return isinstance(message["content"], list) and THINKING_DROPPED in message["content"]
+def blocks_of(message: Json) -> list[Json]:
+    content: str | list[Json] = message["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _unpaired_server_calls(transcript: list[Json]) -> set[str]:

@@ -18,7 +18,7 @@ from fleet.core.codec import unreadable_version
 from fleet.core.errors import FleetError
 from fleet.core.text import one_line
 from fleet.stores.base import Unreachable
-from fleet.stores.history.schema import MIGRATIONS
+from fleet.stores.history.schema import MIGRATIONS, OLDEST_READER
 
 T = TypeVar("T")
 
@@ -132,24 +132,24 @@ class Sql:
         self.run("COMMIT")
 
     def migrate(self) -> None:
-        if self._version() == len(MIGRATIONS):
+        if self._version() >= len(MIGRATIONS):
             return
         types = {"bytes": "BLOB", "id": "TEXT"} if self.is_sqlite else {"bytes": "BYTEA", "id": 'TEXT COLLATE "C"'}
         with self.transaction(writes=True):
-            self.run("CREATE TABLE IF NOT EXISTS fleet_schema (version BIGINT PRIMARY KEY)")
+            self.run("CREATE TABLE IF NOT EXISTS fleet_schema (version BIGINT PRIMARY KEY, oldest_reader BIGINT)")
             for version in range(self._version(), len(MIGRATIONS)):
                 for statement in MIGRATIONS[version]:
                     self.run(statement.format(**types))
-                self.run("INSERT INTO fleet_schema VALUES (?)", version + 1)
+                self.run("INSERT INTO fleet_schema VALUES (?, ?)", version + 1, OLDEST_READER)
 
     def _version(self) -> int:
         exists = "FROM sqlite_master WHERE name = 'fleet_schema'" if self.is_sqlite else _POSTGRES_HAS_SCHEMA
-        version: int = (
-            self.rows("SELECT MAX(version) FROM fleet_schema")[0][0] if self.rows(f"SELECT 1 {exists}") else 0
-        )
-        if (version or 0) > len(MIGRATIONS):
+        if not self.rows(f"SELECT 1 {exists}"):
+            return 0
+        ((version, oldest_reader),) = self.rows("SELECT MAX(version), MAX(oldest_reader) FROM fleet_schema")
+        if (oldest_reader or 0) > len(MIGRATIONS):
             raise unreadable_version("The history database", version, len(MIGRATIONS))
-        return version or 0
+        return int(version or 0)
 
     def reclaim(self) -> None:
         """Give back the space of deleted rows. SQLite's log, which still has their old pages, is emptied too."""

@@ -4,6 +4,10 @@ Never edit a migration that has been released; add one. The same text serves bot
 for the types that differ. Times are milliseconds since the epoch, by Redis's clock.
 """
 
+OLDEST_READER = 1
+"""The earliest version whose Fleet can still use these tables, as it must during a deploy. Raise it with a migration
+that does more than add tables or indexes."""
+
 _COUNTS = "count BIGINT, failures BIGINT, nanos BIGINT, unpriced BIGINT, micros BIGINT"
 
 MIGRATIONS = [
