@@ -18,7 +18,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup
 
 unit: $(READY)
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest --numprocesses 2 tests/unit
 
 lint: $(READY)
 	$(BIN)/ruff check .

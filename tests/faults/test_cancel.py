@@ -112,7 +112,11 @@ def test_when_one_child_is_cancelled_its_parent_is_told_and_goes_on(shared, how)
 def test_a_jobs_deadline_cancels_its_tree_while_the_root_is_on_no_worker(shared):
     job = shared.cluster.submit("root", fan("due", 3, gate="never"), Limits(timeout=600))
     wait_until(lambda: job.progress().runs_working == 3)
-    wait_for(shared.cluster.store.jobs.mark(job.id, paused_for=-600_000))  # which puts the job's clock forward
+
+    async def put_its_clock_forward():
+        await shared.cluster.store.link.call("mark_job", job.id, {"paused_for": -600_000})
+
+    wait_for(put_its_clock_forward())
     shared.redis.client.zadd("fleet:deadlines", {job.id: 0}, xx=True)
     with pytest.raises(RunCancelled, match="deadline"):
         job.result(60)

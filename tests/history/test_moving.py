@@ -273,7 +273,7 @@ def test_a_blob_lasts_as_long_as_a_job_that_owns_it(cluster, move, monkeypatch):
     assert wait_for(blobs.get(["shared", "own", "orphan"])) == {}
 
 
-def test_the_schema_is_migrated_and_a_later_one_is_refused(history_url):
+def test_the_schema_is_migrated_and_a_later_one_is_used_unless_it_says_that_it_cannot_be(history_url):
     def use(statement):
         database = Database(history_url)
         try:
@@ -287,6 +287,8 @@ def test_the_schema_is_migrated_and_a_later_one_is_refused(history_url):
         assert use("SELECT job, why FROM fleet_pruned") == [("kept", None)]
     finally:
         schema.MIGRATIONS.pop()
+    assert use("SELECT job FROM fleet_pruned") == [("kept",)]
+    use("UPDATE fleet_schema SET oldest_reader = version RETURNING version")
     with pytest.raises(FleetError, match="Upgrade Fleet"):
         use("SELECT 1")
 

@@ -215,12 +215,12 @@ def test_a_tenants_budget_holds_in_economy_mode(cluster, serve):
     server = serve(lambda request: Reply(request.prompt, output_tokens=request.body["max_tokens"]))
     cluster.set_tenant("thrifty", budget=0.3, period="month")
     agent = team(url=server.url, max_tokens=4000)
-    jobs = [cluster.map(agent, names(15), economy=True, tenant="thrifty") for _ in range(2)]
+    jobs = [cluster.map(agent, names(20), economy=True, tenant="thrifty") for _ in range(2)]  # 15 turns fit
     wait_until(lambda: {job.status() for job in jobs} == {"paused"} and not cluster.tenant("thrifty").reserved)
     assert 0.27 <= server.bill.dollars <= 0.3
     assert nanos(cluster.tenant("thrifty").spent) == nanos(server.bill.exact)
     cluster.set_tenant("thrifty", budget=5, period="month")
-    assert [outputs(job) for job in jobs] == [names(15)] * 2 and not live(server)
+    assert [outputs(job) for job in jobs] == [names(20)] * 2 and not live(server)
     assert (nanos(cluster.tenant("thrifty").spent), cluster.tenant("thrifty").reserved) == (nanos(server.bill.exact), 0)
 
 
