@@ -86,7 +86,6 @@ class Bound:
         )
         price = model.highest_price(request) or budget_price(model)
         self._price = price if price and (price.input or price.output or price.search) else None
-        self._costs: dict[object, int] = {}
         self._for_an_hour = (request.options.get("cache_control") or {}).get("ttl", request.cache_for) == "1h"
 
     def reserve(self, max_tokens: int, uses: int | None = None) -> Reserve:
@@ -117,11 +116,6 @@ class Bound:
         return self._price.at_most(doubt, 0, 0, self._for_an_hour, self._batch) if self._price else 0
 
     def cost(self, max_tokens: int, uses: int | None, with_pdf: bool = False) -> int:
-        if (key := (self.size, max_tokens, uses, with_pdf)) not in self._costs:
-            self._costs[key] = self._cost(max_tokens, uses, with_pdf)
-        return self._costs[key]
-
-    def _cost(self, max_tokens: int, uses: int | None, with_pdf: bool) -> int:
         if not self._price:
             return 0
         total = min(self.size.most, self._window)

@@ -106,9 +106,8 @@ class Hosted(Model):
         return unfenced(completion) if request.setup.output_schema else completion
 
     async def _send_until_accepted(self, request: Request) -> Completion:
-        login = self._login
-        learned = self._learned(request, login)
-        login, remedies, may_renew = await self._current_login() if self._get_key else login, set(learned), True
+        learned = self._learned(request)
+        login, remedies, may_renew = await self._current_login(), set(learned), True
         while True:
             try:
                 completion = await self._send(request, login, remedies)
@@ -126,8 +125,8 @@ class Hosted(Model):
             return completion._replace(blocks=[THINKING_DROPPED, *completion.blocks])
         return completion
 
-    def _learned(self, request: Request, login: Login) -> set[Remedy]:
-        return _learned(_account(login.key, login.url, *login.place), self.name, request.setup.digest)
+    def _learned(self, request: Request) -> set[Remedy]:
+        return _learned(self.account, self.name, request.setup.digest)
 
     async def _current_login(self) -> Login:
         if not self._get_key:

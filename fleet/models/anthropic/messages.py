@@ -31,9 +31,6 @@ class Conversation:
         self._encoded: dict[int, bytes] = {}  # by position
 
     def messages(self, transcript: list[Json], aliases: Aliases, drop_thinking: bool) -> list[Json]:
-        if len(transcript) == 1 and isinstance(transcript[0]["content"], str):
-            self._start(None)
-            return transcript
         if transcript[: len(self._transcript)] != self._transcript:
             self._start(None)
         new = transcript[len(self._transcript) :]
@@ -59,7 +56,7 @@ class Conversation:
     def encoded(self, messages: list[Json]) -> list[bytes]:
         """`messages` are the latest that it gave, with some replaced, such as those that carry a breakpoint."""
         pieces = []
-        for position, (message, own) in enumerate(zip(messages, self._messages or [{}], strict=False)):
+        for position, (message, own) in enumerate(zip(messages, self._messages, strict=False)):
             if message is not own:
                 pieces.append(encode(message))
             else:
