@@ -27,7 +27,7 @@ class JobContext:
     @functools.cached_property
     def data(self) -> Json:
         """A copy, so that one run cannot change it for those that happen to share its worker."""
-        return copy.deepcopy(self._data or {})
+        return copy.deepcopy(self._data) if self._data else {}
 
     def __repr__(self) -> str:
         return f"<JobContext of tenant {self.tenant!r}>"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures.thread
-import contextlib
 import contextvars
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from fleet.core.errors import FatalToolError, describe
@@ -23,14 +22,16 @@ class ExitAttempt(FatalToolError):
     """Stands in for SystemExit, KeyboardInterrupt and their like, which asyncio would let stop the loop."""
 
 
-@contextlib.contextmanager
-def exits_contained() -> Iterator[None]:
-    try:
-        yield
-    except (Exception, Interruption, asyncio.CancelledError, GeneratorExit):
-        raise
-    except BaseException as error:
-        raise ExitAttempt(describe(error)) from error
+_HARMLESS = (Exception, Interruption, asyncio.CancelledError, GeneratorExit)
+
+
+class exits_contained:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and not isinstance(error, _HARMLESS):
+            raise ExitAttempt(describe(error)) from error
 
 
 @functools.cache
@@ -48,7 +49,7 @@ def _forget_threads() -> None:
 os.register_at_fork(after_in_child=_forget_threads)
 
 
-def in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
+def in_thread(function: Callable[[], Any]) -> concurrent.futures.Future[Any]:
     """Run blocking code with the caller's context variables."""
 
     def contained() -> Any:
@@ -58,7 +59,7 @@ def in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
         except (StopIteration, asyncio.CancelledError) as error:  # to a future, these mean something else
             raise RuntimeError(f"the tool raised {type(error).__name__}") from error
 
-    return asyncio.get_running_loop().run_in_executor(_threads(), contextvars.copy_context().run, contained)
+    return _threads().submit(contextvars.copy_context().run, contained)
 
 
 async def call_back(function: Callable[..., Any], *args: Any) -> Any:
@@ -66,5 +67,5 @@ async def call_back(function: Callable[..., Any], *args: Any) -> Any:
     with exits_contained():
         if inspect.iscoroutinefunction(function):
             return await function(*args)
-        value = await in_thread(functools.partial(function, *args))
+        value = await asyncio.wrap_future(in_thread(functools.partial(function, *args)))
         return await value if inspect.isawaitable(value) else value  # an async function behind a decorator

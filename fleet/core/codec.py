@@ -35,10 +35,11 @@ def _values(cls: Any, *first: str) -> Callable[[Any], tuple[Any, ...]]:
     read, defaults = operator.attrgetter(*first, *(f.name for f in fields)), [*first, *(f.default for f in fields)]
 
     def values(instance: Any) -> tuple[Any, ...]:
-        found, end = read(instance), len(defaults)
+        found: tuple[Any, ...] = read(instance)
+        end = len(defaults)
         while found[end - 1] == defaults[end - 1]:
             end -= 1
-        return tuple(found[:end])
+        return found[:end]
 
     return values
 

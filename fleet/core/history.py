@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from fleet.core.messages import Json, ToolCall, text_of
+from fleet.core.messages import Json, ToolCall
 from fleet.core.usage import Tally
 
 ToolOutcome = Literal["done", "error", "denied", "interrupted", "unknown"]
@@ -119,8 +119,13 @@ class Reply:
     @property
     def text(self) -> str:
         """Without what it said before the provider's own tools had answered, which is only a preamble."""
-        results = [i for i, block in enumerate(self.blocks) if block["type"].endswith("_tool_result")]
-        return (results and text_of(self.blocks[results[-1] :])) or text_of(self.blocks)
+        before = since = ""
+        for block in self.blocks:
+            if block["type"] == "text":
+                since += block["text"]
+            elif block["type"].endswith("_tool_result"):
+                before, since = before + since, ""
+        return since or before
 
     @property
     def kept(self) -> bool:
@@ -242,3 +247,5 @@ class Stop:
 Entry = (
     InputMessage | Reply | ToolStart | Delegation | ToolResult | LateResult | Charge | Note | Compaction | Rewind | Stop
 )
+PAID = (Reply, Charge)
+"""The entries that have a source and a tally."""

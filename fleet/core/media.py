@@ -12,7 +12,7 @@ import io
 import math
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -153,13 +153,15 @@ def is_medium(block: Json) -> bool:
     return block["type"] in ("image", "document")
 
 
-def media_in(content: Content) -> Iterator[Json]:
+def media_in(content: Content) -> list[Json]:
     """The image and document blocks, also those inside tool results."""
+    found = []
     for block in () if isinstance(content, str) else content:
-        if is_medium(block):
-            yield block
-        elif block["type"] == "tool_result":
-            yield from media_in(block.get("content", ""))
+        if block["type"] == "tool_result":
+            found += media_in(block.get("content", ""))
+        elif is_medium(block):
+            found.append(block)
+    return found
 
 
 def size_of(content: Content) -> int:

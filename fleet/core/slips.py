@@ -28,7 +28,7 @@ def with_unique_ids(blocks: list[Json], earlier: Collection[str]) -> list[Json]:
 
 def decoded(value: Any, schema: Json, root: Json) -> Any:
     """`value`, with JSON text decoded wherever the schema takes an object or a list and no text."""
-    if not isinstance(value, str | dict | list) or (isinstance(value, str) and value.lstrip()[:1] not in ("{", "[")):
+    if not any(map(_may_hold_json, value.values() if isinstance(value, dict) else [value])):
         return value
     choices = list(_choices(schema, root, ()))
     if isinstance(value, str) and not any(_takes(choice, "string") for choice in choices):
@@ -42,6 +42,10 @@ def decoded(value: Any, schema: Json, root: Json) -> Any:
         return [decoded(item, fitting[0].get("items", {}), root) for item in value]
     fields, others = fitting[0].get("properties", {}), fitting[0].get("additionalProperties", {})
     return {name: decoded(item, fields.get(name, others), root) for name, item in value.items()}
+
+
+def _may_hold_json(value: Any) -> bool:
+    return value.lstrip()[:1] in ("{", "[") if isinstance(value, str) else type(value) in _JSON_TYPES
 
 
 def _choices(schema: Any, root: Json, followed: tuple[str, ...]) -> Iterator[Json]:

@@ -25,7 +25,7 @@ from fleet.core.history import (
     BACKGROUND,
     EDITED,
     FOLLOW_UP,
-    Charge,
+    PAID,
     Compaction,
     Delegation,
     Entry,
@@ -206,7 +206,7 @@ class State:
         """Without its subagents'."""
         spend: Spend = {}
         for entry in self.history:
-            if isinstance(entry, Reply | Charge):
+            if isinstance(entry, PAID):
                 add_to(spend, entry.source, entry.tally)
         return spend
 

@@ -28,7 +28,7 @@ class Result(NamedTuple):
     def of(cls, value: Any) -> Result:
         if isinstance(value, Result):
             return value
-        if not media.has_media(value):
+        if isinstance(value, str) or not media.has_media(value):
             return cls(as_text(value))
         blocks = media.as_content(value)
         return cls(media.describe(blocks), blocks=cast("list[Json]", blocks))

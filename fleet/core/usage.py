@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,6 +27,15 @@ class Tally(NamedTuple):
     def prompt_tokens(self) -> int:
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
+    @property
+    def cost(self) -> float | None:
+        """In dollars, or None if any request had no price."""
+        return None if self.unpriced else self.nanos / NANOS_PER_DOLLAR
+
+    def costing(self, nanos: int, unpriced: bool) -> Tally:
+        """The same tokens, as one request with this cost."""
+        return Tally(nanos, int(unpriced), 1, *self[3:])
+
 
 Spend = dict[str, Sequence[int]]
 """A tally for each `provider/model`."""
@@ -33,7 +43,11 @@ Spend = dict[str, Sequence[int]]
 
 def add_to(spend: Spend, source: str, tally: Sequence[int]) -> None:
     known = spend.get(source)
-    spend[source] = tally if known is None else [a + b for a, b in zip(known, tally, strict=True)]
+    spend[source] = tally if known is None else list(map(operator.add, known, tally))
+
+
+def total_of(spend: Mapping[str, Sequence[int]]) -> Tally:
+    return Tally(*map(sum, zip(*spend.values(), strict=True)))
 
 
 def to_nanos(dollars: float) -> int:
@@ -111,8 +125,7 @@ class Usage:
     @classmethod
     def of(cls, spend: Mapping[str, Sequence[int]], presumed_nanos: int = 0) -> Usage:
         parts = tuple([cls._of(tally, source) for source, tally in sorted(spend.items())])
-        total = [sum(column) for column in zip(Tally(), *spend.values(), strict=True)]
-        return cls._of(total, "", presumed_nanos / NANOS_PER_DOLLAR, parts)
+        return cls._of(total_of(spend), "", presumed_nanos / NANOS_PER_DOLLAR, parts)
 
     @classmethod
     def _of(cls, tally: Sequence[int], source: str, presumed: float = 0.0, parts: tuple[Usage, ...] = ()) -> Usage:

@@ -32,7 +32,7 @@ def can_read_results(run: Run) -> bool:
 def record_result(
     run: Run, call: ToolCall, result: Result, started: int | None = None, child_ids: Iterable[str] = ()
 ) -> None:
-    attached = list(media.media_in(result.blocks or ""))
+    attached = media.media_in(result.blocks) if result.blocks else []
     if attached and (tokens := media.likely_size_of(attached)) > run.context_window * _LARGEST_MEDIA_SHARE:
         problem = f"It would take about {tokens:,} tokens of a context window of {run.context_window:,}"
         result = Result(f"The result cannot be shown. {problem}: {result.content}", "error")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import threading
 
-_THRESHOLDS = (50_000, 20, 20)
+_THRESHOLDS = (200_000, 5, 20)
 _lock = threading.Lock()
 _askers: set[object] = set()
 _before = gc.get_threshold()

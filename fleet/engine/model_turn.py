@@ -25,7 +25,7 @@ from fleet.limits import last_turns, warming
 from fleet.limits.bounds import LEAST_OUTPUT_TOKENS, PromptSize, prompt_size, reply_of
 from fleet.limits.fallback import Route, Routes, routes_to
 from fleet.limits.governor import governor_for
-from fleet.limits.retries import REFUSALS_IN_LINE, Attempts, Pause
+from fleet.limits.retries import REFUSALS_IN_LINE, Attempts, PauseJob
 from fleet.limits.sizing import Sizing, shown_by
 from fleet.models import Model, ModelError, Request
 from fleet.models.base import ErrorKind
@@ -119,7 +119,7 @@ async def _attempt(run: Run, route: Route, request: Request, size: PromptSize, r
     if sizing.is_worth_counting(run.last_commit.allowance):
         await run.save()
         if counted := await model.count_tokens(request):
-            sizing.bound.size = PromptSize(counted, min(counted, size.most))
+            sizing.counted(counted)
     under_way = 0 < retries <= REFUSALS_IN_LINE or state.turn > state.turns_before
     ticket, granted = await admission.admit(run, governor, admission.Demand(size.likely, most, under_way), sizing)
 
@@ -165,7 +165,7 @@ async def _recover(run: Run, error: ModelError, routes: Routes, attempts: Attemp
     has_answered = routes.has_answered or run.state.turn
     patience = run.patience if has_answered else run.limit("patience") or SHORT_PATIENCE
     decision = attempts.after(error, routes.health, patience, waited)
-    if isinstance(decision, Pause):
+    if isinstance(decision, PauseJob):
         return await run.host.store.pause(run.job.id, decision.cause)
     if decision.explain:
         await admission.explain(run, error)

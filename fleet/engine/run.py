@@ -16,10 +16,10 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
-from fleet.core.callbacks import Interruption, exits_contained
+from fleet.core.callbacks import Interruption
 from fleet.core.codec import NewerFormat
 from fleet.core.errors import describe
-from fleet.core.history import Charge, Ending, Entry, Note, Reply, RunStatus, Stop, StopCause, now
+from fleet.core.history import PAID, Ending, Entry, Note, Reply, RunStatus, Stop, StopCause, now
 from fleet.core.limits import LONG_PATIENCE, SHORT_PATIENCE, Limits, tightest
 from fleet.core.messages import Setup
 from fleet.core.records import JobSpec
@@ -139,7 +139,7 @@ class Run:
         self.state.apply(entry)
         self._step.entries.append(entry)
         self._step_size += len(getattr(entry, "content", ""))
-        if isinstance(entry, Reply | Charge):
+        if isinstance(entry, PAID):
             add_to(self._step.spend, entry.source, entry.tally)
             if self.host.cluster:  # in a process, the store adds it to this very State
                 add_to(self.state.spend, entry.source, entry.tally)
@@ -247,9 +247,10 @@ class Run:
         if ending.cause == StopCause.ANSWER and (output := self.state.output):
             stop.output = f"{output.__module__}:{output.__qualname__}"
         self.record(stop)
+        visit = self.visit
         for observer in self.host.observers:
             try:
-                observer.finishing(self.visit, self._step)
+                observer.finishing(visit, self._step)
             except Exception:
                 log.exception("%s failed as run %s ended.", type(observer).__name__, self.state.id)
         await self.save(Transition.FINISH)
@@ -270,12 +271,7 @@ class Run:
 
     async def work(self, steps: Coroutine[Any, Any, Ending]) -> Interruption:
         """Run `steps` in a task that `interrupt` can cancel, and give the way out that they came to."""
-
-        async def contained() -> Ending:
-            with exits_contained():
-                return await steps
-
-        self._work = asyncio.create_task(contained())
+        self._work = asyncio.create_task(steps)
         way_out: Interruption
         try:
             way_out = Finished(await self._work)
@@ -285,8 +281,6 @@ class Run:
             if (task := asyncio.current_task()) and task.cancelling():  # the event loop is shutting down
                 raise
             way_out = self.interruption or Failed(error)
-        finally:
-            steps.close()  # in case it was cancelled before it began
         self.settle(presume=self.phase is Phase.CALLING)
         self.phase, self._work = Phase.LEAVING, None
         return self._lost if isinstance(self._lost, Released) else way_out

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from fleet.context import values
-from fleet.core.callbacks import Interruption
+from fleet.core.callbacks import Interruption, exits_contained
 from fleet.core.codec import NewerFormat
 from fleet.core.context import current_call
 from fleet.core.errors import FleetError
@@ -88,11 +88,32 @@ class Runner(Host):
                 del self.held[lease.token]
                 if timer := self._timers.pop(run, None):
                     timer.cancel()
+                visit = run.visit
                 for observer in self.observers:
-                    observer.left(run.visit)
+                    observer.left(visit)
 
     async def _work(self, run: Run, inherits: bool, agent: Definition | None) -> Ending:
-        state = run.state
+        with exits_contained():
+            await self._get_ready(run, inherits, agent)
+            state = run.state
+            most_turns = run.limit("max_turns") or DEFAULT_TURNS
+            while True:
+                run.check()
+                if state.calls:
+                    await use_tools(run)
+                elif ENDING in state.notes:
+                    return Ending(*state.notes[ENDING])
+                elif run.last_commit.unread:
+                    await inbox.read(run)
+                elif state.reply and (ending := await conclude(run, state.reply)):
+                    return ending
+                elif state.turn - state.turns_before >= most_turns:
+                    raise run.cut_off(StopCause.TURNS)
+                else:
+                    with contextlib.suppress(inbox.MessageWaiting):
+                        await take_turn(run)
+
+    async def _get_ready(self, run: Run, inherits: bool, agent: Definition | None) -> None:
         if run.seat.crashes >= GIVE_UP_AFTER and not run.cancel_request:
             run.seat.clear_crashes()  # nothing more of it will run
             raise FleetError(
@@ -101,29 +122,13 @@ class Runner(Host):
             )
         if run.seat.crashes >= SUSPECT_AFTER:  # its factory may be what crashes
             await run.take_slot()
-        if not run.cancel_request or state.calls or inherits:  # what is cancelled before it starts needs no agent
+        if not run.cancel_request or run.state.calls or inherits:  # what is cancelled before it starts needs no agent
             self._find_agent(run, inherits, agent)
         run.check()
         placement.leave_if_draining(run)
         await self._begin(run)
         with placement.free_to_go(run):
             await run.take_slot()
-        most_turns = run.limit("max_turns") or DEFAULT_TURNS
-        while True:
-            run.check()
-            if state.calls:
-                await use_tools(run)
-            elif ENDING in state.notes:
-                return Ending(*state.notes[ENDING])
-            elif run.last_commit.unread:
-                await inbox.read(run)
-            elif state.reply and (ending := await conclude(run, state.reply)):
-                return ending
-            elif state.turn - state.turns_before >= most_turns:
-                raise run.cut_off(StopCause.TURNS)
-            else:
-                with contextlib.suppress(inbox.MessageWaiting):
-                    await take_turn(run)
 
     def _find_agent(self, run: Run, inherits: bool, agent: Definition | None) -> None:
         """A run that `inherits` was given the scope above it. Any other walks its whole address."""

@@ -49,7 +49,7 @@ class _Context(ToolContext):
         self.parent, self.progress = children.Parent(run, call.id), _Progress()
         job = job_context()
         self.data, self.tenant, self.resources = job.data, job.tenant, job.resources
-        self._thread: asyncio.Future[Any] | None = None  # of the latest try
+        self._thread: asyncio.Future[Any] | None = None  # of the latest try, if that was interrupted
 
     @property
     def room(self) -> int:
@@ -121,13 +121,14 @@ class _Context(ToolContext):
                 permit.release()
 
     async def in_thread(self, function: Callable[[], Any]) -> Any:
-        self._thread = future = in_thread(function)
-        self.progress.threads.add(future)
+        future = in_thread(function)
         try:
-            return await asyncio.shield(future)
-        finally:
-            if future.done():
-                self.progress.threads.discard(future)
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            if not future.cancel():  # it has started, and a thread cannot be stopped
+                self._thread = asyncio.wrap_future(future)
+                self.progress.threads.add(self._thread)
+            raise
 
     def expect_late_results(self) -> None:
         """Record whatever its threads still return. Call it once the call's own result is saved."""

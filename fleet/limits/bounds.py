@@ -36,11 +36,12 @@ def reply_of(
     model: Model, completion: Completion, started: int, worker: str, shrunk: bool, batch: bool = False
 ) -> Reply:
     """A completion with its cost. `shrunk` says that the request had fewer tokens than its due, for want of money."""
-    price, used, nanos = budget_price(model), completion.used, completion.cost
-    unpriced = nanos is None and model.price is None
+    price, used, nanos = model.price, completion.used, completion.cost
+    unpriced = nanos is None and price is None
     if nanos is None:
+        price = price or budget_price(model)
         nanos = price.of(used, written_for_an_hour=completion.written_for_an_hour, batch=batch) if price else 0
-    tally = used._replace(nanos=nanos, unpriced=int(unpriced), requests=1)
+    tally = used.costing(nanos, unpriced)
     reason = CUT_BY_BUDGET if shrunk and completion.stop_reason == "max_tokens" else completion.stop_reason
     return Reply(
         completion.blocks, reason, model.source, tally, started, now(), worker, context_tokens=completion.context_tokens
@@ -57,9 +58,11 @@ class PromptSize(NamedTuple):
 def prompt_size(request: Request) -> PromptSize:
     state = request.state
     counted, messages = state.measured
-    new = [message["content"] for message in state.transcript[messages if counted else 0 :]]
-    most = sum(media.size_of(content) + _FRAME_TOKENS for content in new)
-    attached = sum(media.size_of([block]) for content in new for block in media.media_in(content))
+    most = attached = 0
+    for message in state.transcript[messages if counted else 0 :]:
+        most += media.size_of(message["content"]) + _FRAME_TOKENS
+        for block in media.media_in(message["content"]):
+            attached += media.size_of([block])
     hidden = 0
     if not counted or state.turn == state.turns_before:  # a run may be continued with another system prompt
         most, hidden = most + len(request.setup.packed), HIDDEN_PROMPT_TOKENS
@@ -78,12 +81,8 @@ class Bound:
         setup: Setup | None = None,
     ) -> None:
         self.size = size or prompt_size(request)
-        self._request, self._setup, self._window, self._batch = (
-            request,
-            setup or request.setup,
-            model.context_window,
-            batch,
-        )
+        self._request, self._setup = request, setup or request.setup
+        self._window, self._batch = model.context_window, batch
         price = model.highest_price(request) or budget_price(model)
         self._price = price if price and (price.input or price.output or price.search) else None
         self._for_an_hour = (request.options.get("cache_control") or {}).get("ttl", request.cache_for) == "1h"

@@ -16,7 +16,7 @@ QUIET_SECONDS = 3  # of trouble, before anyone is told
 LONGEST_BACK_OFF_SECONDS = 15
 
 
-class Pause(NamedTuple):
+class PauseJob(NamedTuple):
     """Pause the job, and try again once it is resumed."""
 
     cause: str
@@ -36,18 +36,18 @@ class Attempts:
     _failures: int = 0
     _replies_seen: int = 0
 
-    def after(self, error: ModelError, health: Health, patience: float, waited: float) -> Pause | Retry:
+    def after(self, error: ModelError, health: Health, patience: float, waited: float) -> PauseJob | Retry:
         """Raises if the request itself is at fault."""
         self.count += 1
         if error.kind == ErrorKind.PERMANENT or (error.kind == ErrorKind.UNKNOWN_MODEL and self.is_item):
-            return Pause(str(error))
+            return PauseJob(str(error))
         if error.kind not in (ErrorKind.QUOTA, ErrorKind.TRANSIENT):
             raise error
         asked_to_wait = error.retry_after or 0
         if asked_to_wait > LONGEST_COOL_DOWN_SECONDS:
-            return Pause(f"{error} It asks to be left alone for {asked_to_wait:,.0f} s.")
+            return PauseJob(f"{error} It asks to be left alone for {asked_to_wait:,.0f} s.")
         if health.failing_for >= patience and (self.count > 1 or waited >= patience):  # a resumed job gets two tries
-            return Pause(f"No request has succeeded for {health.failing_for:.0f} s. The last error: {error}")
+            return PauseJob(f"No request has succeeded for {health.failing_for:.0f} s. The last error: {error}")
         if error.kind == ErrorKind.TRANSIENT:
             # A failure counts against the request only if others have succeeded since its last one.
             self._failures += not health.shared or (health.replies > self._replies_seen and not health.troubled)

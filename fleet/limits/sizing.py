@@ -40,7 +40,7 @@ class Shown:
         if self.replies < 0.75 * self.first_wave or not self.lengths:  # the first to come back are the shortest
             return None
         if lengths := self.lengths.get(turn):
-            return max(int(max(lengths) * (_MARGIN + 2 / len(lengths))), SHORTEST_GUESS)
+            return max(int(max(lengths) * (_MARGIN + 5 / len(lengths))), SHORTEST_GUESS)
         return 2 * max(SHORTEST_GUESS, *map(max, self.lengths.values()))
 
 
@@ -59,11 +59,15 @@ class Sizing:
         self._declared = _declared_uses(declared)
         self.bound = Bound(request, model, batch, size, self._setup_for(None))
         self._full = self._asked = self._given = Allotment(request.max_tokens, None)
-        self._granted = 0
+        self._in_full, self._granted = self.bound.reserve(*self._full), 0
+
+    def counted(self, tokens: int) -> None:
+        self.bound.size = PromptSize(tokens, min(tokens, self.bound.size.most))
+        self._in_full = self.bound.reserve(*self._full)
 
     def wanted(self, allowance: int | None) -> Reserve:
         """`allowance` is what a run of this job may hold without keeping another waiting. 0 marks a probe."""
-        self._asked, full = self._full, self.bound.reserve(*self._full)
+        self._asked, full = self._full, self._in_full
         if allowance is None or full.want <= allowance:
             return full
         shown, state = self._shown, self._request.state
@@ -77,7 +81,7 @@ class Sizing:
 
     def is_worth_counting(self, allowance: int | None) -> bool:
         """Whether the call would wait for money that is mostly there for not knowing its prompt's size."""
-        if allowance is None or self.bound.cost(*self._full) <= allowance:
+        if allowance is None or self._in_full.want <= allowance:
             return False
         want = self.wanted(allowance).want
         return want > allowance and 4 * self.bound.cost_of_doubt > want
@@ -88,7 +92,9 @@ class Sizing:
         if self._declared:
             uses = self.bound.uses_within(granted, tokens, uses or max(self._declared.values()))
             self._request.setup = self._setup_for(uses)
-        self._given, self._granted = Allotment(self.bound.tokens_within(granted, tokens, uses), uses), granted
+        if granted < self._in_full.want:
+            tokens = self.bound.tokens_within(granted, tokens, uses)
+        self._given, self._granted = Allotment(tokens, uses), granted
         self._request.max_tokens = self._given.max_tokens
         self._shown.first_wave += not self._shown.replies
 

@@ -38,7 +38,7 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TC
 
 
 @functools.cache
-def _tls() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
@@ -55,7 +55,10 @@ class Pool:
     def __init__(self) -> None:
         files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63, 2**20)
         connector = aiohttp.TCPConnector(
-            limit=files - min(files // 2, 500), keepalive_timeout=_IDLE_SECONDS, ssl=_tls(), socket_factory=_socket
+            limit=files - min(files // 2, 500),
+            keepalive_timeout=_IDLE_SECONDS,
+            ssl=tls_context(),
+            socket_factory=_socket,
         )
         self.session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self.client = functools.lru_cache(_CLIENTS_KEPT)(lambda make, login: make(login, Transport(self, login)))
@@ -82,12 +85,11 @@ class Transport(httpx2.AsyncBaseTransport):
         """It follows no redirect, which could take a key elsewhere."""
         return httpx2.AsyncClient(transport=self, trust_env=False)
 
-    async def send(
-        self, method: str, url: yarl.URL, headers: list[tuple[str, str]], body: object, **options: Any
-    ) -> aiohttp.ClientResponse:
+    def send(self, method: str, url: yarl.URL, headers: Any, body: object, **options: Any) -> Any:
+        """aiohttp's request, to be awaited or entered."""
         if url.host not in self._proxies:
             self._proxies[url.host] = _proxy_for(url)
-        return await self._session.request(
+        return self._session.request(
             method,
             url,
             data=body or None,

@@ -9,7 +9,7 @@ import logging
 import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Set
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from fleet.core import media
 from fleet.core.errors import describe
@@ -29,7 +29,7 @@ _ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|(response_|output_|output_config
 _ABOUT_MEDIA = re.compile(r"image|pdf|multi-?modal|file input", re.I)
 
 
-class Remedy(Enum):
+class Remedy(IntEnum):
     """A change to a request that the provider has refused. A refusal costs nothing, so it is sent again at once."""
 
     DROP_THINKING = auto()  # it is bound to another account, or to a prompt that has since changed
@@ -95,6 +95,11 @@ class Hosted(Model):
     def context_window(self) -> int:
         return self._context_window or self._listing.context_window or self.unlisted_window
 
+    def prepare(self) -> None:
+        from fleet.models.connections import tls_context
+
+        _ = self._listing, tls_context()
+
     async def complete(self, request: Request) -> Completion:
         seconds = self._timeout or READ_SECONDS + request.max_tokens / SLOWEST_TOKENS_A_SECOND
         try:
@@ -106,8 +111,9 @@ class Hosted(Model):
         return unfenced(completion) if request.setup.output_schema else completion
 
     async def _send_until_accepted(self, request: Request) -> Completion:
-        learned = self._learned(request)
-        login, remedies, may_renew = await self._current_login(), set(learned), True
+        login = await self._current_login()
+        learned = self._learned(request, login)
+        remedies, may_renew = set(learned), True
         while True:
             try:
                 completion = await self._send(request, login, remedies)
@@ -116,7 +122,7 @@ class Hosted(Model):
                 if refusal.status == 401 and may_renew and (renewed := await self._current_login()) != login:
                     login, may_renew = renewed, False  # the key was rotated while the request was on its way
                 elif not refusal.billed and (untried := self._remedies_for(refusal, request) - remedies):
-                    remedies.add(remedy := min(untried, key=lambda remedy: remedy.value))
+                    remedies.add(remedy := min(untried))
                     log.info("%s Sending it again with the remedy %s.", refusal, remedy.name.lower())
                 else:
                     raise self._explained(refusal, request) from refusal.__cause__
@@ -125,8 +131,8 @@ class Hosted(Model):
             return completion._replace(blocks=[THINKING_DROPPED, *completion.blocks])
         return completion
 
-    def _learned(self, request: Request) -> set[Remedy]:
-        return _learned(self.account, self.name, request.setup.digest)
+    def _learned(self, request: Request, login: Login) -> set[Remedy]:
+        return _learned(login.url, login.place, self.name, request.setup.digest)
 
     async def _current_login(self) -> Login:
         if not self._get_key:
@@ -178,6 +184,6 @@ def _account(*parts: str | None) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _learned(account: str, model: str, setup: str) -> set[Remedy]:
+def _learned(url: str | None, place: object, model: str, setup: str) -> set[Remedy]:
     """The remedies that such requests have needed in this process. The caller adds to the set."""
     return set()

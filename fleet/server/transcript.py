@@ -204,7 +204,7 @@ def _sources(block: Json) -> str:
 
 def _money(source: str, tally: Tally) -> Json:
     tokens = {"input_tokens": tally.prompt_tokens, "output_tokens": tally.output_tokens}
-    return {"model": source, "cost": Usage.of({source: tally}).cost, **tokens}
+    return {"model": source, "cost": tally.cost, **tokens}
 
 
 def _facts(entry: Entry, asked: dict[str, str]) -> Json:

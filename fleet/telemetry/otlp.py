@@ -45,8 +45,13 @@ def _value(value: Any) -> bytes:
     return _field(5, b"".join(_field(1, _value(each)) for each in value))
 
 
+@functools.lru_cache(maxsize=256)
+def _name(number: int, name: str) -> bytes:
+    return _field(number, name.encode(errors="backslashreplace"))
+
+
 def _pair(key: str, value: Any) -> bytes:
-    return _field(1, key.encode()) + _field(2, _value(value))
+    return _name(1, key) + _field(2, _value(value))
 
 
 @functools.lru_cache(maxsize=1024, typed=True)  # most are the same from span to span
@@ -58,7 +63,7 @@ def _span(span: Span) -> bytes:
     start, end = span.start * 1000, max(span.start, span.end) * 1000  # the two may come from different clocks
     parts = [
         bytes.fromhex(f"0a10{span.trace_id}1208{span.id}{span.parent_id and '2208'}{span.parent_id}"),
-        _field(5, span.name.encode(errors="backslashreplace")),
+        _name(5, span.name),
         _KIND_AND_TIMES.pack(0x30, _CLIENT if span.client else _INTERNAL, 0x39, start, 0x41, end),
         *map(_attribute, span.attributes, span.attributes.values()),
     ]

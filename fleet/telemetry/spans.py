@@ -16,7 +16,7 @@ from fleet.core.messages import text_of
 from fleet.core.records import JobSpec, digest
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.usage import NANOS_PER_DOLLAR, Usage
+from fleet.core.usage import Tally, total_of
 from fleet.telemetry.redaction import redact
 from fleet.telemetry.tracing import job_span_id, run_span_id, tool_span_id
 from fleet.telemetry.waits import waits_of
@@ -86,7 +86,7 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
             steps[position] = span = _tool(entry, own, tool_span_id(record, turn, entry.call_id, state.rewinds))
             if entry.child_ids:  # some may have been started by an earlier attempt at the call
                 span.start, delegated = asked_at, True
-    own.attributes |= _totals(Usage.of(state.spend if delegated else state.own_spend))
+    own.attributes |= _totals(total_of(state.spend if delegated else state.own_spend))
     _add_waits(state, first, own, steps)
     if stop.status not in ("done", "stopped"):
         own.fail(str(stop.status), stop.detail)
@@ -97,7 +97,7 @@ def spans_of(state: State, job: JobSpec | None = None, content: bool = False) ->
     return [own, *steps.values()]
 
 
-def batch_span(job: JobSpec, status: str, items: int, failed: int, usage: Usage, ended: int) -> Span:
+def batch_span(job: JobSpec, status: str, items: int, failed: int, used: Tally, ended: int) -> Span:
     """What the traces of a batch's items link to."""
     attributes = {
         "gen_ai.operation.name": "invoke_workflow",
@@ -105,7 +105,7 @@ def batch_span(job: JobSpec, status: str, items: int, failed: int, usage: Usage,
         "fleet.outcome": status,
         "fleet.items": items,
         "fleet.items_failed": failed,
-        **_totals(usage),
+        **_totals(used),
     }
     name = f"invoke_workflow {job.name}"
     return Span(name, job.trace_id, job_span_id(job), job.parent_span_id, job.created, ended, attributes)
@@ -127,8 +127,8 @@ def _chat(reply: Reply, run: Span, id: str) -> Span:
     }
     if reply.retries:
         attributes["fleet.retries"] = reply.retries
-    if not tally.unpriced:
-        attributes["fleet.cost_usd"] = tally.nanos / NANOS_PER_DOLLAR
+    if (cost := tally.cost) is not None:
+        attributes["fleet.cost_usd"] = cost
     run.attributes["gen_ai.provider.name"] = provider
     return Span(f"chat {model}", run.trace_id, id, run.id, reply.started, reply.at, attributes, client=True)
 
@@ -148,14 +148,14 @@ def _tool(result: ToolResult, run: Span, id: str) -> Span:
     return span
 
 
-def _totals(usage: Usage) -> dict[str, Any]:
+def _totals(used: Tally) -> dict[str, Any]:
     """Not under gen_ai.usage, where a backend that adds spans up would count these tokens again."""
     totals: dict[str, Any] = {
-        "fleet.total.input_tokens": usage.prompt_tokens,
-        "fleet.total.output_tokens": usage.output_tokens,
+        "fleet.total.input_tokens": used.prompt_tokens,
+        "fleet.total.output_tokens": used.output_tokens,
     }
-    if usage.cost is not None:
-        totals["fleet.total.cost_usd"] = usage.cost
+    if (cost := used.cost) is not None:
+        totals["fleet.total.cost_usd"] = cost
     return totals
 
 

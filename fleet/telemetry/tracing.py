@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -35,7 +36,12 @@ def is_sampled(of: Record | JobSpec) -> bool:
     sampler = getattr(trace.get_tracer_provider(), "sampler", None)
     if not of.sampled or sampler is None:
         return of.sampled
-    return bool(sampler.should_sample(context.Context(), int(of.trace_id, 16), "").decision.is_sampled())
+    return _keeps(sampler, of.trace_id)
+
+
+@functools.lru_cache(maxsize=1024)
+def _keeps(sampler: Any, trace_id: str) -> bool:
+    return bool(sampler.should_sample(context.Context(), int(trace_id, 16), "").decision.is_sampled())
 
 
 def job_span_id(job: JobSpec) -> str:

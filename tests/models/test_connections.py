@@ -1,5 +1,6 @@
 """Keys, headers, clouds and time limits. Every address is on loopback, and every credential is a dummy."""
 
+import asyncio
 import base64
 import contextlib
 import gc
@@ -13,8 +14,9 @@ import zlib
 
 import pytest
 
-from fleet import Anthropic, Bedrock, Fallback, OpenAI, Vertex
-from fleet.models import ModelError, model_named
+from fleet import Anthropic, Bedrock, Fallback, Message, OpenAI, State, Vertex
+from fleet.core.messages import Setup
+from fleet.models import ModelError, Request, model_named
 from fleet.models.base import ErrorKind
 from fleet.testing.server import ScriptedServer
 from tests.integrations.chat_completions import completion, refusal
@@ -55,6 +57,20 @@ def test_the_environments_headers_go_to_the_environments_address(server, monkeyp
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
     ask(Anthropic("claude-haiku-5-5"))
     assert server.received[0].headers["x-gateway"] == "secret-header"
+
+
+def test_later_requests_have_the_headers_of_the_first_and_their_own_bodies(server):
+    model = Anthropic("claude-haiku-5-5", base_url=server.url, api_key="dummy-key\n", headers={"User-Agent": "mine"})
+
+    async def main():
+        for prompt in ("one", "three"):
+            await model.complete(Request(State(messages=[Message.user(prompt)]), Setup(None), 10, {}))
+
+    asyncio.run(main())
+    first, second = ({name.lower(): value for name, value in got.headers.items()} for got in server.received)
+    assert int(second.pop("content-length")) == int(first.pop("content-length")) + 2 and first == second
+    assert first["user-agent"] == "mine" and first["content-type"] == "application/json" and first["anthropic-version"]
+    assert any(value.endswith("dummy-key") for value in first.values())
 
 
 def test_a_header_cannot_hold_another():

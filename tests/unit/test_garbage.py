@@ -9,7 +9,7 @@ from fleet.testing import FakeModel, tool_call
 
 
 @pytest.mark.parametrize(
-    ("children", "own", "changed"), [(300, 700, True), (3, 700, False), (300, 0, False), (300, 90_000, False)]
+    ("children", "own", "changed"), [(300, 700, True), (3, 700, False), (300, 0, False), (300, 900_000, False)]
 )
 def test_only_a_large_job_makes_collections_rarer_and_only_while_it_runs(children, own, changed):
     leaf = Agent(FakeModel(lambda request: str(gc.get_threshold()[0])), name="leaf", description="Looks")

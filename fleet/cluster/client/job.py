@@ -27,6 +27,7 @@ from fleet.core.prompts import Prompt
 from fleet.core.reporting import Reporter
 from fleet.core.run_errors import JobPaused, RunCancelled, error_of
 from fleet.core.state import State
+from fleet.core.usage import total_of
 from fleet.event_loop import anywhere, blocking, on_loop, shared_loop, wait_for
 from fleet.events.cursors import Cursor
 from fleet.events.reporters import watching
@@ -57,7 +58,7 @@ class Item:
 
 def item_json(item: Item) -> Json:
     state = item.state
-    run = {"output": state and state.stop and state.stop.answer, "cost": state and state.usage.cost}
+    run = {"output": state and state.stop and state.stop.answer, "cost": state and total_of(state.spend).cost}
     own = {"index": item.index, "input": item.input, "ok": item.ok, "status": str(item.status), "error": item.error}
     return own | run | {"run_id": state and state.id}
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fleet.core.history import Stop
 from fleet.core.records import JobSpec
 from fleet.core.state import State
+from fleet.core.usage import total_of
 from fleet.event_loop import wait_for
 from fleet.observers import Observer, Visit
 from fleet.stores.base import Step
@@ -54,8 +55,12 @@ class SpanQueue(Observer):
         """Runs whose spans were given up."""
         return self._sender.dropped
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._sender) >= MOST_WAITING
+
     def finishing(self, visit: Visit, step: Step) -> None:
-        step.traced = len(self._sender) < MOST_WAITING
+        step.traced = not self.is_full
         if not step.traced:
             self._sender.dropped += 1
             self._untraced.add(visit.lease.token)
@@ -118,4 +123,4 @@ def _as_it_ended(state: State, entries: int | None) -> State:
 
 def _batch_span(job: Progress) -> Span:
     ended = int((job.ended or job.now) * 1e6)
-    return batch_span(job.spec, str(job.status), job.items, job.items_failed, job.usage, ended)
+    return batch_span(job.spec, str(job.status), job.items, job.items_failed, total_of(job.usage.tallies()), ended)

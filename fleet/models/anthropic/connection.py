@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 import anthropic
@@ -10,6 +10,7 @@ import httpx2
 import yarl
 
 from fleet.core.messages import Json
+from fleet.core.records import new_id
 from fleet.models.anthropic.replies import read_stream
 from fleet.models.base import ErrorKind, Login, ModelError
 from fleet.models.connections import BROKEN, Transport
@@ -26,11 +27,13 @@ class _OneShot(httpx2.AsyncClient):
     """An `http_client` for the SDK that sends bodies, which are lists of pieces, to one URL, and reads the reply whole.
 
     Cookies, redirects, URL merging and chunked decoding cost as much as all the rest of a turn, and are not needed.
+    `usual_headers` go under those of each request.
     """
 
-    def __init__(self, url: httpx2.URL, transport: Transport) -> None:
+    def __init__(self, url: httpx2.URL, usual_headers: Mapping[str, Any], transport: Transport) -> None:
         super().__init__(transport=transport, trust_env=False)
         self._url, self._pooled = yarl.URL(str(url), encoded=True), transport
+        self._usual_headers = {name.lower(): value for name, value in usual_headers.items()}
 
     def build_request(self, method: str, url: Any, **parts: Any) -> httpx2.Request:
         return httpx2.Request(method, url, headers=parts["headers"], stream=_Pieces(parts["content"]))
@@ -38,8 +41,9 @@ class _OneShot(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **unused: Any) -> httpx2.Response:
         body = request.stream
         assert isinstance(body, _Pieces)
-        headers = [*request.headers.multi_items(), ("content-length", str(body.size))]
-        async with await self._pooled.send("POST", self._url, headers, body.for_aiohttp()) as reply:
+        headers = self._usual_headers | dict(request.headers.multi_items())
+        headers["content-length"] = str(body.size)
+        async with self._pooled.send("POST", self._url, headers, body.for_aiohttp()) as reply:
             content = await reply.read()
         if reply.status == 200:
             return _Success(content, reply.headers, request)
@@ -76,6 +80,26 @@ class _Client(anthropic.AsyncAnthropic):
         return {}  # six headers about this machine, which the API does not need and which take time to merge
 
 
+class _Quick(_Client):
+    """For `_OneShot`. The SDK would work the same options and headers out again for each request."""
+
+    options: Any = None  # what `post` has made of its arguments, without the body
+
+    @property
+    def default_headers(self) -> Any:
+        return self.auth_headers
+
+    def request(self, cast_to: Any, options: Any, **more: Any) -> Any:
+        self.options = self.options or options.model_copy(update={"content": None})
+        return super().request(cast_to, options, **more)
+
+    def post_pieces(self, url: Any, pieces: Any) -> Awaitable[httpx2.Response]:
+        if self.options:
+            options = self.options.model_copy(update={"content": pieces, "idempotency_key": new_id()})
+            return self.request(httpx2.Response, options)  # type: ignore[no-any-return]
+        return self.post(url, content=pieces, cast_to=httpx2.Response, options={"timeout": self.timeout})
+
+
 def make_client(kind: Any, login: Login, http_client: httpx2.AsyncClient, **options: Any) -> Any:
     client = kind(
         base_url=login.url,
@@ -98,12 +122,11 @@ class Connection:
         self.sdk: anthropic.AsyncAnthropic = make_client(_Client, login, transport.http_client(), api_key=login.key)
         if not (self.sdk.api_key or self.sdk.auth_token):
             raise ModelError("There is no API key. Set ANTHROPIC_API_KEY where the agents run.", ErrorKind.PERMANENT)
-        # Spelled out, the URL and the options are not worked out again for every request.
-        self._url: Any = self.sdk.base_url.join(PATH[1:])
-        self._options: Any = {"max_retries": 0, "timeout": login.read_seconds, "headers": {}, "params": {}}
-        self._quick = self.sdk
-        if not (self._url.userinfo or self._url.query):
-            self._quick = make_client(_Client, login, _OneShot(self._url, transport), api_key=login.key)
+        self._url = url = self.sdk.base_url.join(PATH[1:])
+        self._quick: _Quick | None = None
+        if not (url.userinfo or url.query):
+            one_shot = _OneShot(url, self.sdk.default_headers, transport)
+            self._quick = make_client(_Quick, login, one_shot, api_key=login.key)
 
     async def post(
         self, pieces: list[bytes], streamed: bool, on_text: Callable[[str], None] | None
@@ -112,8 +135,10 @@ class Connection:
             events = await self.sdk.post(PATH, content=b"".join(pieces), cast_to=object, stream=True, stream_cls=EVENTS)
             return await read_stream(events, on_text), events.response.headers
         # The typed layer would only rebuild the same JSON, at several times the cost.
-        body: Any = b"".join(pieces) if self._quick is self.sdk else pieces
-        response = await self._quick.post(self._url, content=body, cast_to=httpx2.Response, options=self._options)
+        if not self._quick:
+            response = await self.sdk.post(str(self._url), content=b"".join(pieces), cast_to=httpx2.Response)
+            return parse(response.content), response.headers
+        response = await self._quick.post_pieces(self._url, pieces)
         if isinstance(response, _Success):
             return parse(response.body), response.received_headers
         return parse(response.content), response.headers

@@ -71,7 +71,7 @@ class Anthropic(Hosted):
     def prepare(self) -> None:
         import fleet.models.anthropic.connection  # noqa: F401
 
-        _ = self._listing
+        super().prepare()
 
     async def count_tokens(self, request: Request) -> int | None:
         from fleet.models.anthropic.connection import ERRORS, Connection
@@ -80,14 +80,14 @@ class Anthropic(Hosted):
         if not self._counts_tokens or any("input_schema" not in tool for tool in request.setup.tools):
             return None
         with contextlib.suppress(ModelError, *ERRORS, *UNREADABLE):  # the bound by bytes still holds
-            body = self._body(request, self._learned(request))
+            body = self._body(request, self._learned(request, self._login))
             counted = encode({name: body[name] for name in _COUNTED if name in body})
             connection = await sdk_client(Connection, await self._current_login())
             return int(await connection.count_tokens(counted) * 1.02) + 50  # the API calls its count an estimate
         return None
 
     def _encode(self, request: Request) -> bytes:
-        return encode(self._body(request, self._learned(request)))
+        return encode(self._body(request, self._learned(request, self._login)))
 
     def _body(self, request: Request, remedies: Set[Remedy]) -> Json:
         if not _CLAUDE.search(self.name):  # llama.cpp, for one, answers as if the document were not there

@@ -31,16 +31,13 @@ def passes_of(usage: Json) -> list[Json]:
 
 
 def tally_of(passes: list[Json], searches: int = 0) -> Tally:
-    def total(name: str) -> int:
-        return sum([each.get(name) or 0 for each in passes])
-
-    return Tally(
-        input_tokens=total("input_tokens"),
-        output_tokens=total("output_tokens"),
-        cache_read_tokens=total("cache_read_input_tokens"),
-        cache_write_tokens=total("cache_creation_input_tokens"),
-        searches=searches,
-    )
+    uncached = output = read = written = 0
+    for each in passes:
+        uncached += each.get("input_tokens") or 0
+        output += each.get("output_tokens") or 0
+        read += each.get("cache_read_input_tokens") or 0
+        written += each.get("cache_creation_input_tokens") or 0
+    return Tally(0, 0, 0, uncached, output, read, written, searches)
 
 
 def written_for_an_hour(passes: list[Json]) -> int:

@@ -62,7 +62,7 @@ def _messages(message: Json, target: Target) -> Iterator[Json]:
             id, result = _id(block["tool_use_id"], target), block.get("content", "")
             text = "Error: " * bool(block.get("is_error")) + media.describe(result)
             yield {"role": "tool", "tool_call_id": id, "content": text}
-            if attached := list(media.media_in(result)):  # a tool's message can hold only text
+            if attached := media.media_in(result):  # a tool's message can hold only text
                 parts += [{"type": "text", "text": f"From the result of the tool call {id}:"}, *attached]
         if parts:
             yield {"role": role, "content": [_part(block, target) for block in parts]}

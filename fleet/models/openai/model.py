@@ -71,7 +71,7 @@ class OpenAI(Hosted):
             import fleet.models.openai.connection  # noqa: F401
         except ImportError:
             raise missing_extra(self.source, "openai") from None
-        _ = self._listing
+        super().prepare()
 
     async def _send(self, request: Request, login: Login, remedies: Set[Remedy]) -> Completion:
         self.prepare()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -60,16 +61,23 @@ def _psycopg() -> Any:
     return psycopg
 
 
-def compress(data: bytes) -> bytes:
-    import zstandard
+_zstd = threading.local()  # a context takes longer to make than a small run to pass through it, and serves one thread
 
-    return zstandard.compress(data, 3)
+
+def _contexts() -> Any:
+    if not vars(_zstd):
+        import zstandard
+
+        _zstd.compressor, _zstd.decompressor = zstandard.ZstdCompressor(3), zstandard.ZstdDecompressor()
+    return _zstd
+
+
+def compress(data: bytes) -> bytes:
+    return bytes(_contexts().compressor.compress(data))
 
 
 def decompress(data: bytes) -> bytes:
-    import zstandard
-
-    return zstandard.decompress(data)
+    return bytes(_contexts().decompressor.decompress(data))
 
 
 class Sql:

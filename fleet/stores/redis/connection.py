@@ -218,13 +218,14 @@ class Link:
     async def _exchange(self, *command: Any) -> Any:
         """The time allowed doubles after a timeout and shrinks slowly, so that any reply gets over any link."""
         connection, began = self._connection, time.monotonic()
-        connection.socket_timeout = self._reply_seconds
+        connection.socket_timeout = None  # with one, redis-py makes a task for each write
         try:
-            await connection.send_command(*command)
-            reply = await connection.read_response(disable_decoding=True)
-        except exceptions.TimeoutError:
+            async with asyncio.timeout(self._reply_seconds):
+                await connection.send_command(*command)
+                reply = await connection.read_response(disable_decoding=True)
+        except TimeoutError:
             self._reply_seconds = min(2 * self._reply_seconds, _SLOWEST_REPLY_SECONDS)
-            raise
+            raise exceptions.TimeoutError("it did not answer in time") from None
         finally:
             connection.socket_timeout = self.url.reply_seconds
         self._reply_seconds = max(self.url.reply_seconds, 3 * (time.monotonic() - began), 0.95 * self._reply_seconds)

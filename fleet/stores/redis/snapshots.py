@@ -15,7 +15,7 @@ from fleet.core.messages import Json
 from fleet.core.pauses import Pause, PauseCause
 from fleet.core.records import JobSpec, item_id
 from fleet.core.text import one_line
-from fleet.core.usage import NANOS_PER_DOLLAR, Spend, Tally, Usage
+from fleet.core.usage import NANOS_PER_DOLLAR, Spend, Usage, total_of
 from fleet.stores.history.filters import JobFacts
 
 MEMORY_NOTICE = (
@@ -191,8 +191,7 @@ class Node:
 
     @property
     def cost(self) -> float | None:
-        tallies = [Tally(*tally) for tally in self.spend.values()]
-        return None if any(t.unpriced for t in tallies) else sum(t.nanos for t in tallies) / NANOS_PER_DOLLAR
+        return total_of(self.spend).cost
 
     @classmethod
     def decode(cls, packed: bytes) -> Node:
