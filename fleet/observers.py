@@ -14,7 +14,7 @@ class Visit(NamedTuple):
 
     state: State
     job: JobSpec
-    lease: Lease
+    lease: Lease  # without a token if it was cancelled in a backlog, and so never held
     inherited: int  # how many of its entries are from before this stay
     finished: bool  # this process saved its end
     job_ended: bool

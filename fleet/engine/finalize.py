@@ -45,6 +45,11 @@ async def leave(run: Run, way_out: Interruption) -> None:
 def _ending_for_request(run: Run, request: CancelRequest) -> Ending:
     if request.target == run.state.id:
         return Ending(request.status, request.cause, None, request.detail)
+    return ending_below(request)
+
+
+def ending_below(request: CancelRequest) -> Ending:
+    """Of the runs below the request's target."""
     above = {
         RunStatus.FAILED: f"{BY_A_RUN_ABOVE} failed: {request.detail}",
         RunStatus.TIMEOUT: f"{BY_A_RUN_ABOVE} passed its deadline",

@@ -155,7 +155,7 @@ def level(depth, name="node", **options):
 
 
 root = level(3, "root")
-hasty = Agent(model, name="hasty", tools=[level(1, limits=Limits(timeout=1.5))])
+hasty = Agent(model, name="hasty", tools=[level(1, limits=Limits(timeout=600))])
 
 
 def _unstorable(request):

@@ -1,6 +1,7 @@
 """Every way to cancel, and what stops."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -59,28 +60,55 @@ def test_cancelling_aborts_calls_starts_nothing_and_keeps_what_is_finished(share
     assert job.status() == "cancelled" and states[0].usage.requests == 4 and len(states) == 10
 
 
-def test_queued_descendants_show_as_revoked_in_celerys_events(shared):
-    celery, events = celery_app(shared.url), []
-
-    def revoked():
-        return {event["uuid"]: event["terminated"] for event in events[:] if event["type"] == "task-revoked"}
-
+@contextlib.contextmanager
+def revocations(url, events=None):
+    """Gives a function that says, for each task that Celery's events show as revoked, whether it had begun."""
+    celery, events = celery_app(url), [] if events is None else events
     with celery.connection() as connection:
         receiver = celery.events.Receiver(connection, handlers={"*": events.append})
         listener = threading.Thread(target=receiver.capture, kwargs={"limit": None, "timeout": None})
         listener.start()
         try:
             wait_until(lambda: events)
-            job = shared.cluster.submit("root", plan("q", [windowed([plan(f"q{i}", gate="never") for i in range(8)])]))
-            shared.wait_for("q", 4)
-            job.cancel()
-            children = shared.cluster.load(job.id).child_ids
-            wait_until(lambda: revoked().keys() >= {job.id, *children})
+            yield lambda: {event["uuid"]: event["terminated"] for event in events[:] if event["type"] == "task-revoked"}
         finally:
             receiver.should_stop = True
             listener.join()
+
+
+def claims_of(client):
+    """Each claim notes its run in the worker's hash."""
+    return client.info("commandstats")["cmdstat_hset"]["calls"]
+
+
+def test_queued_descendants_show_as_revoked_in_celerys_events(shared):
+    with revocations(shared.url, events := []) as revoked:
+        job = shared.cluster.submit("root", plan("q", [windowed([plan(f"q{i}", gate="never") for i in range(8)])]))
+        shared.wait_for("q", 4)
+        job.cancel()
+        children = shared.cluster.load(job.id).child_ids
+        wait_until(lambda: revoked().keys() >= {job.id, *children})
     assert [revoked()[id] for id in children] == [True] * 3 + [False] * 5
     assert not {event["uuid"] for event in events if event["type"] == "task-started"} & set(children[3:])
+
+
+@pytest.mark.parametrize("target", ["job", "subtree"])
+def test_a_backlog_ends_with_no_claim_and_a_neighbours_is_left_alone(rig, target):
+    rig.start_worker("--concurrency", "2")
+    branches = [["node", {"prompt": fan("wide", 600, gate="never")}], ["node", {"prompt": fan("near", 20, gate="go")}]]
+    job = rig.cluster.submit("root", plan("r", branches), Limits(max_runs=2000))
+    wait_until(lambda: job.progress().runs > 600)
+    wide = rig.cluster.load(job.id).child_ids[0]
+    claimed = claims_of(rig.redis.client)
+    with revocations(rig.url) as revoked:
+        rig.cluster.cancel(job.id if target == "job" else wide, "enough")
+        rig.open("go")
+        states = promises.check(job, rig.journal)
+        below = {state.id: state for state in states if state.parent_id == wide}
+        wait_until(lambda: revoked().keys() >= below.keys())
+    assert len(below) == 600 and {(state.status, state.error) for state in below.values()} == {("cancelled", "enough")}
+    assert claims_of(rig.redis.client) - claimed < 400
+    assert sum(state.status == "done" for state in states) == (22 if target == "subtree" else 0)
 
 
 def test_when_the_root_is_cancelled_while_descendants_still_spawn_no_run_escapes(shared):
@@ -109,15 +137,20 @@ def test_when_one_child_is_cancelled_its_parent_is_told_and_goes_on(shared, how)
     promises.check(job, shared.journal)
 
 
+def pass_deadline(rig, job, run_id):
+    """Put the job's clock forward by ten minutes, and have the next sweep look at this run."""
+
+    async def put_forward():
+        await rig.cluster.store.link.call("mark_job", job.id, {"paused_for": -600_000})
+
+    wait_for(put_forward())
+    rig.redis.client.zadd("fleet:deadlines", {run_id: 0}, xx=True)
+
+
 def test_a_jobs_deadline_cancels_its_tree_while_the_root_is_on_no_worker(shared):
     job = shared.cluster.submit("root", fan("due", 3, gate="never"), Limits(timeout=600))
     wait_until(lambda: job.progress().runs_working == 3)
-
-    async def put_its_clock_forward():
-        await shared.cluster.store.link.call("mark_job", job.id, {"paused_for": -600_000})
-
-    wait_for(put_its_clock_forward())
-    shared.redis.client.zadd("fleet:deadlines", {job.id: 0}, xx=True)
+    pass_deadline(shared, job, job.id)
     with pytest.raises(RunCancelled, match="deadline"):
         job.result(60)
     assert [state.status for state in promises.check(job, shared.journal)] == ["timeout"] + ["cancelled"] * 3
@@ -125,15 +158,17 @@ def test_a_jobs_deadline_cancels_its_tree_while_the_root_is_on_no_worker(shared)
 
 def test_a_runs_deadline_ends_only_its_subtree(shared):
     job = shared.cluster.submit("hasty", plan("h", [child("h.late", [child("h.below", gate="never")]), child("h.ok")]))
+    shared.wait_for("h.below")
+    pass_deadline(shared, job, run_of(shared, "h.late@0"))
     assert unmarked(job.result(60).answer) == "h(! h.ok())"
     statuses = [state.status for state in promises.check(job, shared.journal)]
     assert statuses == ["done", "timeout", "done", "cancelled"]
 
 
 def test_a_tools_deadline_cancels_the_runs_that_it_started(shared):
-    job = shared.cluster.submit("root", plan("t", [inside(plan("t.in", gate="never"))]), Limits(tool_timeout=1.5))
+    job = shared.cluster.submit("root", plan("t", [inside(plan("t.in", gate="never"))]), Limits(tool_timeout=0.01))
     state = job.result(60)
-    assert "cancelled after 1.5 s" in state.messages[2].content[0]["content"]
+    assert "cancelled after 0.01 s" in state.messages[2].content[0]["content"]
     assert [state.status for state in promises.check(job, shared.journal)] == ["done", "cancelled"]
 
 

@@ -17,6 +17,15 @@ def outcomes(state):
     return [entry.outcome for entry in state.history if entry.kind == "tool_result"]
 
 
+END_ALL_PATIENCE = """
+for _, id in ipairs(redis.call('ZRANGE', 'fleet:declined', 0, -1)) do
+  local run = cmsgpack.unpack(redis.call('GET', 'fleet:run:' .. id))
+  run.declined.waited = run.declined.patience or 0
+  redis.call('SET', 'fleet:run:' .. id, cmsgpack.pack(run))
+end
+"""
+
+
 def test_with_default_settings_a_killed_workers_runs_move_on_when_its_8_second_lease_ends(tmp_path):
     prompt = plan("r", [child("done"), child("think", gate="g"), child("tool", [call("read", "look", gate="g")])])
     with Rig(tmp_path, lease=None) as rig:
@@ -146,7 +155,8 @@ def test_runs_survive_a_changed_definition_or_say_what_changed(rig):
     wait_until(lambda: job.progress().runs_open == 2)
     setup = rig.cluster.load(job.id).setup
     rig.stop_worker(old, signal.SIGTERM)
-    rig.start_worker(app=rig.folder / "changed.py", FLEET_LEASE_SECONDS="0.15")  # so it gives up within seconds
+    rig.start_worker(app=rig.folder / "changed.py")
+    wait_until(lambda: rig.redis.client.eval(END_ALL_PATIENCE, 0) or (job.progress().ended and lost.progress().ended))
     state = job.result(60)
     kept, orphan = map(state.child, state.child_ids)
     assert kept.answer in state.answer and "stays" in state.answer and state.setup.packed == setup.packed

@@ -21,10 +21,13 @@ from celery.app.task import Context
 from celery.concurrency.base import BasePool
 from celery.worker import state as worker_state
 
+from fleet.cluster.celery.messages import TASK
+from fleet.core.records import Record
 from fleet.core.run_errors import RunFailed
 from fleet.core.state import State
-from fleet.engine.run import Run
+from fleet.engine.run import Phase, Run
 from fleet.engine.runner import Runner
+from fleet.observers import Observer, Visit
 
 log = logging.getLogger("fleet")
 
@@ -32,7 +35,16 @@ _TICK_SECONDS = 0.2
 _STUCK_SECONDS = 0.5  # a loop that takes no request for this long is blocked, and should be given no more
 
 
-class AsyncioPool(BasePool):  # type: ignore[misc]
+class _Unsent:
+    """In place of the request of a run that ended before its message was sent."""
+
+    def __init__(self, task: Any, record: Record) -> None:
+        self.task, self.id, self.name = task, record.id, record.name
+        self.root_id, self.parent_id = record.lineage[0], record.lineage[-1]
+        self.request_dict = {"task": TASK, "id": self.id, "root_id": self.root_id, "parent_id": self.parent_id}
+
+
+class AsyncioPool(BasePool, Observer):  # type: ignore[misc]
     signal_safe = False
     task_join_will_block = False
 
@@ -50,6 +62,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_writer.setblocking(False)
         self.runner.slots.on_free = self._wake_hub
+        self.runner.observers.append(self)
 
     # In the hub's thread.
 
@@ -75,8 +88,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
 
     def on_apply(self, request: Any, *args: Any, **options: Any) -> None:
         worker_state.task_reserved(request)
-        fields = {"name": request.name, "args": "()", "kwargs": "{}", "retries": 0}
-        self._event(request, "task-received", root_id=request.root_id, parent_id=request.parent_id, **fields)
+        self._report_received(request)
         self._received += 1
         self._inbox.append(request)
 
@@ -118,7 +130,8 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
                 self._wake_writer.send(b".")
 
     def _event(self, request: Any, kind: str | None, **fields: Any) -> None:
-        self._events.append((request, kind, {**fields, "timestamp": time.time()}))
+        fields["timestamp"] = time.time()
+        self._events.append((request, kind, fields))
 
     def _start_all(self) -> None:
         self._sent_at = None
@@ -141,7 +154,7 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
             await self.runner.advance(request.id, on_claim=on_claim)
         except Exception:
             log.exception("Run %s could not be advanced. It will be put back in its queue.", request.id)
-        if claimed and claimed[0].visit.finished:
+        if claimed and claimed[0].phase is Phase.FINISHED:
             outcome, result = self._report_end(request, claimed[0].state)
         else:  # like a task that Celery replaces, a waiting run stays "started" until its last part ends
             outcome, result = states.IGNORED, None
@@ -150,6 +163,15 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
             call = {"task_id": request.id, "task": request.task, "args": (), "kwargs": {}}
             _signal(signals.task_postrun, request, retval=result, state=outcome, **call)
 
+    def left(self, visit: Visit) -> None:
+        if not visit.lease.token:
+            self._report_received(request := _Unsent(self.app.tasks[TASK], visit.state.record))
+            self._report_end(request, visit.state)
+
+    def _report_received(self, request: Any) -> None:
+        fields = {"name": request.name, "args": "()", "kwargs": "{}", "retries": 0}
+        self._event(request, "task-received", root_id=request.root_id, parent_id=request.parent_id, **fields)
+
     def _report_end(self, request: Any, state: State) -> tuple[str, Any]:
         """Returns Celery's state and result. Events hold only the status, since Flower shows them to everyone."""
         stop = state.stop
@@ -157,7 +179,8 @@ class AsyncioPool(BasePool):  # type: ignore[misc]
         if stop.status in ("cancelled", "timeout"):
             how = {"terminated": bool(state.setup), "signum": None, "expired": stop.status == "timeout"}
             self._event(request, "task-revoked", **how)
-            _signal(signals.task_revoked, request, request=Context(request.request_dict), **how)
+            if signals.task_revoked.receivers:
+                _signal(signals.task_revoked, request, request=Context(request.request_dict), **how)
             return states.REVOKED, None
         if stop.status == "failed":
             self._event(request, "task-failed", exception="RunFailed()", traceback=f"See `fleet tree {request.id}`.")

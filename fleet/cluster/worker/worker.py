@@ -28,6 +28,7 @@ from fleet.cluster.worker import vital
 from fleet.cluster.worker.heartbeat import Heartbeat
 from fleet.cluster.worker.sharing import hand_over_stranded
 from fleet.cluster.worker.span_queue import SpanQueue
+from fleet.cluster.worker.unstarted import close_unstarted
 from fleet.context import values
 from fleet.context.lifespans import Lifespans
 from fleet.core.callbacks import exits_contained
@@ -187,6 +188,8 @@ class Worker:
             return self.soon(self.recheck_cancels)
         self.runner.forewarn(request)  # seen before each request, however far behind the runs' loop is
         self.loop.call_soon_threadsafe(self.runner.interrupt, request)
+        if not (self.runner.draining or (self.spans and self.spans.is_full)):
+            self.soon(lambda: close_unstarted(self.runner, self.store, request, traced=bool(self.spans)))
 
     def _on_finished(self, run_id: str | None) -> None:
         self.loop.call_soon_threadsafe(self.runner.finished_elsewhere, run_id)

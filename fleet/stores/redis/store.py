@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from fleet.core import codec
@@ -113,7 +114,8 @@ class RedisStore(RunReader):
 
     def commit(self, lease: Lease, number: int, step: Step) -> Awaitable[CommitResult]:
         entries = step.entries
-        sent = {name: value for name, value in zip(_SENT_AS_THEY_ARE, _fields_of(step), strict=True) if value}
+        values = _fields_of(step)
+        sent = dict(itertools.compress(zip(_SENT_AS_THEY_ARE, values, strict=True), values))
         if step.then != Transition.STAY:
             sent["next"] = step.then.value
         if step.then == Transition.FINISH:  # the Stop is a chunk by itself, so that a parent can read it alone
@@ -164,6 +166,13 @@ class RedisStore(RunReader):
                 return False  # it has finished and moved
             raise NotFound(f"There is no job or run {request.target!r} on this cluster. `fleet jobs` lists the jobs.")
         return bool(reply)
+
+    async def close_unstarted(self, target: str, stop: Stop, traced: bool) -> AsyncIterator[tuple[str, list[str]]]:
+        """Give this Stop to the subagents in a backlog that the request on `target` binds. Yields their job and ids."""
+        packed, skip = codec.pack_entries([stop]), dict[bytes, int]()
+        while reply := await self.link.call("close_unstarted", target, packed, traced, skip):
+            job_id, ids, queue, skip[queue] = reply
+            yield job_id.decode(), [id.decode() for id in ids]
 
     async def cancel_requests(self, ids: Sequence[str]) -> list[CancelRequest | None]:
         """The request that binds each of these runs, if any does."""

@@ -160,6 +160,35 @@ function op.halt(target, halt, detail, cancels_job)
   return first
 end
 
+local CLOSED_AT_ONCE = 500
+
+-- End subagents in the backlogs that a halt has caught before they began, without the trip through a worker. Gives
+-- their ids, and how many of the others to skip next time, or nothing once it has looked at them all.
+function op.close_unstarted(target, stop, traced, skip)
+  local top = get_run(target)
+  local job = get_job(top and top.job or target)
+  local halt = job and call('HGET', job_key(job, 'halts'), target)
+  -- To look through a whole backlog for each of many small subtrees would take quadratic time.
+  if not halt or job.id ~= target and (top.tree or 0) < queued_in(job) / 2 then return false end
+  for queue, lane in pairs(job.lanes) do
+    local key, closed, from = job_key(job, 'backlog:' .. queue), {}, skip[queue] or 0
+    local ids = call('ZRANGE', key, from, from + CLOSED_AT_ONCE - 1)
+    for _, id in ipairs(ids) do
+      local run = get_run(id)
+      if run.joins and not (run.began or run.repair) and halt_for(run, job) == halt then
+        call('ZREM', key, id)
+        lane.waiting, closed[#closed + 1], run.began = lane.waiting - 1, id, now
+        offer('run', id, 5 * MOVE_AFTER) -- moving costs more than ending, and their parent does not wait for it
+        save_run(run)
+        save_job(job)
+        finish(run, job, { status = 'cancelled', stop = stop, traced = traced })
+      end
+    end
+    if #ids > 0 then return { job.id, closed, queue, from + #ids - #closed } end
+  end
+  return false
+end
+
 -- Gives the milliseconds that are left, if the deadline has not passed.
 function op.time_out(id, halt)
   local run = get_run(id)
