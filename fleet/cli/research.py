@@ -29,10 +29,11 @@ from fleet.research.answers.outcome import Status
 from fleet.research.cells import Summary
 from fleet.research.driver import Options, Research
 from fleet.research.edits import take_edits
+from fleet.research.job_outputs import write_job
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.sheet import Sheet
 from fleet.research.ledger.submission import Submission
-from fleet.research.outputs import is_parquet, write_job, write_outputs
+from fleet.research.outputs import is_parquet, write_outputs
 from fleet.research.spec import Spec, load_spec
 from fleet.stores.redis.snapshots import Progress
 

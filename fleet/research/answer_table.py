@@ -95,21 +95,34 @@ def write_table(
     draft: Path, suffix: str, heading: Heading, results: Iterable[Result], added: Sequence[str] = ()
 ) -> None:
     """Each row's cells are those of the user's own columns, followed by those of the ``added`` ones."""
+    write_rows(draft, suffix, heading, rendered(suffix, heading, results, added), added)
+
+
+def rendered(suffix: str, heading: Heading, results: Iterable[Result], added: Sequence[str] = ()) -> Iterator[Any]:
+    """The rows as plain data, for ``write_rows``."""
     columns = Columns(heading)
     if suffix == ".jsonl":
-        _write_json_lines(draft, columns, results, added)
-        return
+        return _json_lines(columns, results, added)
+    if suffix == ".xlsx":
+        return (_cells(result, columns, formats=True) for result in results)
+    return (list(map(_inert, _cells(result, columns))) for result in results)
+
+
+def write_rows(draft: Path, suffix: str, heading: Heading, rows: Iterable[Any], added: Sequence[str] = ()) -> None:
+    if suffix == ".jsonl":
+        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            return file.writelines(rows)
+    columns = Columns(heading)
     about = [name for key, name in columns.about.items() if key != "error"]
     header = [*heading.columns, *columns.fields.values(), *about, *added]
     if suffix == ".xlsx":
-        write_workbook(draft, header, (_cells(result, columns, formats=True) for result in results))
-        return
+        return write_workbook(draft, header, rows)
     # Excel reads UTF-8 only after a byte-order mark, which in turn trips up scripts: follow the input.
     encoding = "utf-8-sig" if heading.from_spreadsheet else "utf-8"
     with draft.open("w", encoding=encoding, errors="replace", newline="") as file:
         writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
         writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, _cells(result, columns)) for result in results)
+        writer.writerows(rows)
 
 
 def _inert(cell: Any) -> str:
@@ -128,7 +141,8 @@ def _cells(result: Result, columns: Columns, formats: bool = False) -> list[Any]
     own = [numbers.get(column, cell) for column, cell in enumerate(result.row.cells)]
     values = {c.name: c.value if _is_plain(c) and type(c.value) in (int, float) else shown(c) for c in result.cells}
     cost = "" if result.cost is None else (result.cost, "0.000000") if formats else f"{result.cost:.6f}"
-    about = [result.status.value, _sources(result), cost, result.run_id, _reasons(result)]
+    status = result.status
+    about = [status.value, _sources(result), cost, result.run_id, _reasons(result, status)]
     return [*own[:width], *(values.get(name, "") for name in columns.fields), *about, *own[width:]]
 
 
@@ -158,27 +172,26 @@ def reason_of(cell: Cell) -> str:
     return "; ".join(cell.objections) or cell.reason or cell.status
 
 
-def _reasons(result: Result) -> str:
-    if result.status in (Status.NOT_ATTEMPTED, Status.FAILED):
-        return result.why(result.status)
+def _reasons(result: Result, status: Status) -> str:
+    if status in (Status.NOT_ATTEMPTED, Status.FAILED):
+        return result.why(status)
     return "\n".join(f"{_label(result, c)}{c.date}{': ' * bool(c.date)}{reason_of(c)}" for c in result.cells)
 
 
-def _write_json_lines(draft: Path, columns: Columns, results: Iterable[Result], added: Sequence[str]) -> None:
+def _json_lines(columns: Columns, results: Iterable[Result], added: Sequence[str]) -> Iterator[str]:
     header, width = [*columns.own, *columns.fields.values(), *columns.about.values(), *added], len(columns.own)
-    with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        for result in results:
-            values = {cell.name: cell.value if _is_plain(cell) else shown(cell) for cell in result.cells}
-            sources = [
-                {"field": cell.name, **citation.model_dump(exclude={"problem"})}
-                for cell in result.cells
-                for citation in cell.citations
-                if not citation.problem
-            ]
-            details = {"status", "date", "model", "review", "sources_changed"}
-            reasons = {c.name: {"reason": reason_of(c), **c.model_dump(include=details)} for c in result.cells}
-            error = result.why(Status.FAILED, Status.PARTIAL, Status.NOT_ATTEMPTED) or None
-            about = [result.status, sources, result.cost, result.run_id or None, reasons, error]
-            own = result.row.cells
-            cells = [*own[:width], *map(values.get, columns.fields), *about, *own[width:]]
-            file.write(json.dumps(dict(zip(header, cells, strict=True)), ensure_ascii=False) + "\n")
+    for result in results:
+        values = {cell.name: cell.value if _is_plain(cell) else shown(cell) for cell in result.cells}
+        sources = [
+            {"field": cell.name, **citation.model_dump(exclude={"problem"})}
+            for cell in result.cells
+            for citation in cell.citations
+            if not citation.problem
+        ]
+        details = {"status", "date", "model", "review", "sources_changed"}
+        reasons = {c.name: {"reason": reason_of(c), **c.model_dump(include=details)} for c in result.cells}
+        error = result.why(Status.FAILED, Status.PARTIAL, Status.NOT_ATTEMPTED) or None
+        about = [result.status, sources, result.cost, result.run_id or None, reasons, error]
+        own = result.row.cells
+        cells = [*own[:width], *map(values.get, columns.fields), *about, *own[width:]]
+        yield json.dumps(dict(zip(header, cells, strict=True)), ensure_ascii=False) + "\n"

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from fleet.cluster.client.cluster import Cluster
@@ -12,15 +12,10 @@ from fleet.core.records import item_id
 from fleet.core.state import State
 from fleet.event_loop import wait_for
 from fleet.research.answers.evidence import tree_of
-from fleet.research.answers.fields import ANSWER
-from fleet.research.answers.outcome import Outcome, Status
-from fleet.research.answers.task import Task
-from fleet.research.cells import Cell, Heading, Result
 from fleet.research.documents.text import clean
 from fleet.research.ledger.ledger import Ledger
 from fleet.research.ledger.submission import Submission
 from fleet.research.spec import Spec
-from fleet.research.tables.row import Row
 from fleet.research.verdict import outcome_of
 from fleet.stores.files import FileStore
 from fleet.stores.redis.snapshots import JobStatus, Progress
@@ -84,33 +79,8 @@ def unfinished(submission: Submission, cluster: Cluster, submitter_gone: bool) -
     return None if progress.ended or progress.status == JobStatus.CANCELLED else job
 
 
-def without_sheet(job: Job, with_runs: bool = False) -> tuple[Heading, Iterator[Result]]:
-    """Any job's results, with each prompt in place of the table's columns, which only its submitter has.
-
-    Only a report shows each row's runs.
-    """
-    submitted = job.progress().spec
-    about = submitted.meta.get("research") or {"agent": submitted.name, "fields": [ANSWER]}
-    spec = Spec.model_validate({"input": job.id, **about})
-
-    def results() -> Iterator[Result]:
-        for item in job.results(wait=False):
-            if item.state and item.status.finished:
-                needs_tree = item.state.child_ids and (with_runs or spec.model)
-                tree = wait_for(tree_of(item.state)) if needs_tree else [item.state]
-                outcome = outcome_of(spec, spec.fields, tree, with_runs)
-            else:
-                outcome = Outcome(status=Status.NOT_ATTEMPTED, reason=item.error or "it has not finished")
-            names = [value.name for value in outcome.values] or [field.name for field in spec.fields]
-            question = Task.parse(item.input).question if spec.model else item.input
-            cells = [Cell.of(outcome, name) for name in names]
-            yield Result(item.index, Row(item.index, [question]), question, cells, [outcome])
-
-    return Heading(spec=spec, identity="", columns=["question" if spec.model else "input"]), results()
-
-
 def job_meta(spec: Spec) -> dict[str, object]:
-    """What ``without_sheet`` needs to read a research job on another machine."""
+    """What ``job_outputs`` needs to read a research job on another machine."""
     about = {"input": clean(spec.input.name), **spec.model_dump(mode="json", include={"model", "agent"})}
     about["fields"] = [{"name": name} for name in dict.fromkeys(field.name for field in spec.fields)]
     return {"command": "research", "research": about, "keep_until_collected": True}

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from fleet.cluster.batches.arrow import table_of, write_parquet
 from fleet.cluster.client.jaeger_urls import trace_url
-from fleet.cluster.client.job import Job
-from fleet.research import collecting
-from fleet.research.answer_table import Columns, replacing, value_text, write_table
+from fleet.research.answer_table import Columns, rendered, replacing, value_text, write_rows, write_table
 from fleet.research.answers.outcome import Status
 from fleet.research.cells import Heading, Result
 from fleet.research.edits import Edits, as_written, take_edits
@@ -43,7 +41,7 @@ def write_outputs(
 
     spec, edits = sheet.heading.spec, None
     if out and is_parquet(out):
-        _write_parquet(out, sheet.heading, results())
+        write_as_parquet(out, sheet.heading, rendered(".jsonl", sheet.heading, results()))
         out = None
     check_destinations(spec.input, out, report, spec.fill)
     if out:
@@ -54,40 +52,22 @@ def write_outputs(
             write = _fill_form if spec.fill and out.suffix.lower() in WORKBOOK_SUFFIXES else _write_table
             written.save(write(sheet, results(), out, draft, written), file_digest(draft))
     if report:
-        write_report(report, sheet.heading, sheet.results(), _about_job(progress))
+        write_report(report, sheet.heading, sheet.results(), about_job(progress))
     return edits
-
-
-def write_job(job: Job, out: Path | None, report: Path | None) -> None:
-    """For any job, also one whose table is on another machine."""
-    heading, before = collecting.without_sheet(job)[0], job.progress()
-    if out and is_parquet(out):
-        if before.spec.meta.get("command") == "research":
-            _write_parquet(out, *collecting.without_sheet(job))
-        else:
-            job.to_parquet(out, wait=False)
-        out = None
-    check_destinations(heading.spec.input, out, report)
-    if out:
-        with replacing(out) as draft:
-            write_table(draft, out.suffix.lower(), *collecting.without_sheet(job))
-    if report:
-        write_report(report, *collecting.without_sheet(job, with_runs=True), _about_job(before))
-    collecting.release(job, before)
 
 
 def is_parquet(out: Path) -> bool:
     return out.suffix.lower() == ".parquet"
 
 
-def _write_parquet(out: Path, heading: Heading, results: Iterable[Result]) -> None:
-    """The records of the JSON Lines output. Unlike the other formats, it is not read back for edits."""
+def write_as_parquet(out: Path, heading: Heading, records: Iterable[str]) -> None:
+    """Parquet, from the records of the JSON Lines output. Unlike the others, it is not read back for edits."""
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as lines:
-        write_table(Path(lines.name), ".jsonl", heading, results)
+        write_rows(Path(lines.name), ".jsonl", heading, records)
         write_parquet(table_of(map(json.loads, lines), {}), out)
 
 
-def _about_job(progress: Progress | None) -> dict[str, object]:
+def about_job(progress: Progress | None) -> dict[str, object]:
     job: dict[str, object] = {"id": "", "status": "", "spent": 0, "budget": None, "trace_url": trace_url("") or ""}
     if progress:
         job |= {"id": progress.spec.id, "status": progress.status, "message": progress.message}

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleet.core.endings import shortfall
-from fleet.core.history import Charge, Reply, RunStatus
+from fleet.core.history import Reply, RunStatus
 from fleet.core.results import as_text
 from fleet.core.state import State
-from fleet.core.usage import Spend, Usage, add_to
+from fleet.core.usage import total_of
 from fleet.research.answers import checker, evidence
 from fleet.research.answers.answer_form import schema_keys
 from fleet.research.answers.citations import Retrieved, Sources, check_value, is_blank
@@ -27,7 +27,7 @@ def outcome_of(spec: Spec, fields: Sequence[Field], tree: Sequence[State], with_
     outcome = Outcome(
         status=Status.NOT_ATTEMPTED if root.status == RunStatus.CANCELLED else Status.FAILED,
         reason=shortfall(root.name or "the agent", root.stop) or "",
-        cost=root.usage.cost,
+        cost=total_of(root.spend).cost,
         run_id=root.id,
         trace_id=root.record.trace_id,
         began=began / 1e6,
@@ -105,11 +105,7 @@ def _own_values(fields: Sequence[Field], answer: Any) -> list[Value]:
 
 
 def _run(state: State, began: int) -> Run:
-    spend: Spend = {}
-    for entry in state.history:
-        if isinstance(entry, Reply | Charge):
-            add_to(spend, entry.source, entry.tally)
-    usage, replies = Usage.of(spend), [entry for entry in state.history if isinstance(entry, Reply)]
+    usage, replies = total_of(state.own_spend), [entry for entry in state.history if isinstance(entry, Reply)]
     end = state.stop.at if state.stop else began
     return Run(
         agent=state.name,

@@ -13,6 +13,7 @@ import pytest
 
 from fleet import Cluster
 from fleet.cli import main
+from fleet.research import job_outputs
 from fleet.testing.server import Call, Failure, Reply
 from tests.research.scripts import careful, cited, thorough
 from tests.support.waiting import wait_until
@@ -142,6 +143,20 @@ def test_two_commands_that_start_together_on_one_table_pay_once(desk, monkeypatc
     assert [process.returncode for process in both] == [0, 0], said
     assert desk.rows("a.csv") == desk.rows("b.csv")
     assert desk.asked() == questions
+
+
+def test_a_large_export_is_the_same_from_several_processes(desk, monkeypatch):
+    table(desk, 5)
+    desk.research("--detach")
+    job = desk.cluster.job(job_in(desk.said))
+    job.wait_end(60)
+    desk.fleet("export", job.id, "--dir", "another-machine", "--out", "one.csv")
+    monkeypatch.setattr(job_outputs, "ITEMS_FOR_A_PROCESS", 1)
+    monkeypatch.setattr(job_outputs, "_PAGE", 2)
+    monkeypatch.setattr(job_outputs, "rendered", None)  # so only other processes can
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    desk.fleet("export", job.id, "--dir", "another-machine", "--out", "several.csv")
+    assert desk.rows("several.csv") == desk.rows("one.csv") and statuses(desk.rows("one.csv")) == ["answered"] * 5
 
 
 def test_pruning_keeps_the_answers_of_a_detached_job_that_was_never_exported(desk):
