@@ -34,7 +34,10 @@ chaos: $(READY)
 bench: $(READY) .venv/others/ready
 	.venv/others/bin/python benchmarks/race/compare.py $(BIN)/python --chart docs/images/race.svg
 	.venv/others/bin/python benchmarks/race/compare.py $(BIN)/python --raw
+	.venv/others/bin/python benchmarks/race/race.py wide fleet=$(abspath $(BIN))/python --repeat 10
 	$(BIN)/python benchmarks/money_rounds.py
+	$(BIN)/python benchmarks/money_quota.py
+	$(BIN)/python -m benchmarks.sizing
 	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/serve.py
 

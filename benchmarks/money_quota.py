@@ -18,6 +18,8 @@ QUOTAS = [
     {"input_tokens_per_minute": 2_000_000},
     {"output_tokens_per_minute": 1_200_000},
     {"requests_per_minute": 6000, "quota_headers": False},
+    {"requests_per_minute": 3000, "quota_headers": False},
+    {"requests_per_minute": 18_000, "quota_headers": False},
 ]
 
 

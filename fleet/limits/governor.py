@@ -84,7 +84,7 @@ class Governor:
     async def may_go(self, ticket: Ticket | None) -> bool:
         """Just before a call is sent. False if it turns out to need a ticket, or a new one."""
         if not self.open:
-            return ticket is not None
+            return ticket is not None and _now() >= self._cool_until  # a refusal may have come since it was issued
         await self._slow_start.enter()  # with a ticket too, since all who wait get theirs as the quota opens
         return self.open
 

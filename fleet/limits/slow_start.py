@@ -1,7 +1,8 @@
 """How fast one process sends calls to a provider that has named no quota and has refused nothing yet.
 
 A refusal comes back within moments, but only a call that has not been sent can learn from it. So only so many calls
-may be both new and unanswered. As in TCP's slow start, that window grows with the calls that have gone well.
+may be both new and unanswered. That window grows with the cube of the calls that have gone well: slowly while a small
+quota may still be met, and after about a hundred calls it holds nothing back.
 """
 
 from __future__ import annotations
@@ -9,8 +10,8 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 
-NEW_SECONDS = 0.025
-FIRST_WINDOW, CALLS_FOR_A_PLACE = 8, 16
+NEW_SECONDS = 0.05
+FIRST_WINDOW, _GROWTH = 7, 2**16
 
 
 class SlowStart:
@@ -21,7 +22,7 @@ class SlowStart:
 
     @property
     def _has_room(self) -> bool:
-        return self._new < FIRST_WINDOW + self._sent // CALLS_FOR_A_PLACE
+        return self._new < FIRST_WINDOW + self._sent**3 // _GROWTH
 
     async def enter(self) -> None:
         if self._has_room:

@@ -132,6 +132,17 @@ def test_a_quota_in_headers_is_used_almost_whole_with_almost_no_refusal(workers,
     simulate(main())
 
 
+def test_a_ticket_is_void_if_a_refusal_comes_before_its_call_is_sent():
+    async def main():
+        governor = Governor(Tables(), "key")
+        ticket = await governor.ticket("job", 0, 100, 100)
+        assert await governor.may_go(ticket)
+        governor.refused(None, {}, 1)
+        assert not await governor.may_go(ticket)
+
+    simulate(main())
+
+
 def test_a_cold_start_of_many_calls_is_no_storm():
     async def main():
         world = World(latency=5, requests=6000)

@@ -38,7 +38,8 @@ def test_calls_whose_replies_take_long_all_go_in_ever_larger_waves(monkeypatch):
         while (count := await gone(calls)) < 500:
             counts.append(count)
             timers.pop()()
-        assert counts[0] == FIRST_WINDOW and counts[-1] - counts[-2] > 4 * FIRST_WINDOW
+        assert counts[0] == FIRST_WINDOW and counts[1] == 2 * FIRST_WINDOW
+        assert counts[-1] - counts[-2] > 2 * FIRST_WINDOW and len(counts) < 12
 
     timers = []
     monkeypatch.setattr(asyncio.BaseEventLoop, "call_later", lambda self, delay, action: timers.append(action) or True)
