@@ -17,6 +17,7 @@ from fleet.context.values import checked_tenant
 from fleet.core.errors import FleetError
 from fleet.engine.addresses import App
 from fleet.engine.gc_tuning import collect_seldom
+from fleet.server import UPLOAD_QUOTA_MIB
 from fleet.server.tokens import Tokens
 
 _RESEARCH_APP = "fleet.research.agents"
@@ -34,7 +35,7 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--upload-quota",
         type=at_least(1),
-        default=5120,
+        default=UPLOAD_QUOTA_MIB,
         metavar="MIB",
         help="what each tenant's research uploads may take, with their answers (default: %(default)s)",
     )

@@ -20,7 +20,7 @@ CLAIM_SECONDS = 1.0
 JOBS_REMEMBERED = 64  # keeps the shared state small; beyond it, each worker's own rotation keeps jobs level
 
 
-class Call(Protocol):
+class WaitingCall(Protocol):
     job_id: str
     tenant: str
     priority: int
@@ -28,7 +28,7 @@ class Call(Protocol):
     max_output_tokens: int
 
 
-C = TypeVar("C", bound=Call)
+C = TypeVar("C", bound=WaitingCall)
 
 
 class Grant(NamedTuple):
@@ -36,7 +36,7 @@ class Grant(NamedTuple):
     charged: Amounts
 
 
-def _owner(call: Call) -> str:
+def _owner(call: WaitingCall) -> str:
     return f"/{call.tenant}" if call.tenant else call.job_id
 
 
@@ -95,7 +95,7 @@ class Turns:
         self._raise_floor()
         return granted
 
-    def _rank(self, call: Call) -> tuple[int, float]:
+    def _rank(self, call: WaitingCall) -> tuple[int, float]:
         return -call.priority, self.tags.get(_owner(call), self.floor)
 
     def _raise_floor(self) -> None:

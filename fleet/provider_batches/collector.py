@@ -64,8 +64,8 @@ async def cancel_batches(store: RedisStore, job_id: str) -> None:
     """For whoever cancels a job, since no worker may be running. It needs the job's key in this process."""
     pools = Pools(store.link)
     for pool in await pools.of_job(job_id):
-        model = model_named(f"anthropic/{pool.route.model}")
-        for batch in pool.batches if model.account == pool.route.account else ():
+        model = model_named(f"anthropic/{pool.spec.model}")
+        for batch in pool.batches if model.account == pool.spec.account else ():
             if model.batch_api and batch.provider_id and not await pools.is_wanted(pool, batch.name):
                 with contextlib.suppress(ModelError):  # the workers try too
                     await model.batch_api.cancel(batch.provider_id)
@@ -104,18 +104,16 @@ class _Tender:
             transient = isinstance(error, ModelError) and error.kind in (ErrorKind.QUOTA, ErrorKind.TRANSIENT)
             cause = str(error) if isinstance(error, FleetError) else describe(error)
             log.warning("An economy batch of job %s met an error. %s", pool.job_id, cause)
-            if not transient or failing >= pool.route.patience:
+            if not transient or failing >= pool.spec.patience:
                 await self._host.store.pause(pool.job_id, cause)
             asked = error.retry_after if isinstance(error, ModelError) else None
             await asyncio.sleep(min(asked or 0.5 + failing / 2, SLOWEST_POLL_SECONDS))
 
     async def _find_api(self, pool: Pool) -> BatchApi:
         jobs = await self._host.store.jobs.some([pool.job_id])  # a pool may outlast a job that was pruned
-        self._model = model = self._host.model_at(
-            pool.route.address, jobs[0].spec if jobs else JobSpec(pool.job_id, "")
-        )
+        self._model = model = self._host.model_at(pool.spec.address, jobs[0].spec if jobs else JobSpec(pool.job_id, ""))
         if not model.batch_api:
-            raise FleetError(f"The job has batches for {pool.route.model}, but its agent now uses {model.source}.")
+            raise FleetError(f"The job has batches for {pool.spec.model}, but its agent now uses {model.source}.")
         return model.batch_api
 
     async def _send(self, api: BatchApi, pool: Pool) -> None:

@@ -14,7 +14,7 @@ from fleet.core.state import State
 from fleet.models import Model, ModelError, Request
 from fleet.models.base import ErrorKind
 from fleet.stores.base import Lease
-from fleet.stores.redis.provider_batches import DeferredTurn, Pools, Route
+from fleet.stores.redis.provider_batches import DeferredTurn, Pools, PoolSpec
 
 NOTE = "batch"
 """WAITING while a turn is away. Then `[kind, message]` after an error, what `cache_lifetime` advised, or None."""
@@ -66,9 +66,9 @@ class Economy:
         """Leave the turn, for which the run holds money, with the store."""
         assert model.batch_api
         state, pool = request.state, digest(job.id, job.created, model.account, model.name, model.price)
-        route = Route(state.record.address, model.name, model.account or "", _deadline(job), patience)
+        spec = PoolSpec(state.record.address, model.name, model.account or "", _deadline(job), patience)
         turn = DeferredTurn(state.id, new_id(), now(), shrunk, _could_hit(state))
-        await self._pools.defer(lease, pool, route, turn, model.batch_api.encode(request), Note(NOTE, WAITING, now()))
+        await self._pools.defer(lease, pool, spec, turn, model.batch_api.encode(request), Note(NOTE, WAITING, now()))
 
 
 def _could_hit(state: State) -> bool:

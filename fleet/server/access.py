@@ -21,6 +21,7 @@ from fleet.cluster.client.cluster import Cluster
 from fleet.cluster.client.job import Job
 from fleet.core.errors import NotFound
 from fleet.engine.addresses import App
+from fleet.server import UPLOAD_QUOTA_MIB
 from fleet.server.errors import DOCUMENTED
 from fleet.server.projects import Projects
 from fleet.server.tokens import Grant, Tokens
@@ -35,7 +36,7 @@ class Site:
     tokens: Tokens
     app: App | None = None  # without one, callers choose among the agents of the live workers
     directory: Path = Path(".fleet")
-    upload_quota: int = 5 * 2**30  # bytes, for each tenant
+    upload_quota: int = UPLOAD_QUOTA_MIB * 2**20  # bytes, for each tenant
     closing: asyncio.Event = field(default_factory=asyncio.Event)  # streams end when it is set
     streams: Counter[str | None] = field(default_factory=Counter)  # open ones, by tenant
 

@@ -27,7 +27,7 @@ from fleet.server.research import uploads
 from fleet.server.research.routes import Named
 from fleet.server.research.runner import Runner
 from fleet.server.research.settings import Name, Settings, in_callers_terms, spec_for
-from fleet.server.research.standing import latest_job, standing_of
+from fleet.server.research.summary import latest_job, summary_of
 from fleet.server.schemas import LARGEST_PAGE, Body, Limit, Offset
 from fleet.stores.base import Unreachable
 from fleet.stores.history.research import OverQuota
@@ -143,7 +143,7 @@ def _ask_again(caller: Caller, project: Project, sheet: Sheet, position: int, fi
     if not sheet.ask_again(position, [field]):
         raise FleetError("A reviewed cell is not asked again, nor is a row with no question. Undo the review first.")
     # A run asks all that is open, and a job that was paused or cancelled is not to go on for the sake of one cell.
-    if standing_of(project, caller.cluster).status not in ("paused", "cancelled"):
+    if summary_of(project, caller.cluster).status not in ("paused", "cancelled"):
         Runner(caller.site, project, settings).begin(or_afterwards=True)
 
 

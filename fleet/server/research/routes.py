@@ -22,7 +22,7 @@ from fleet.server.projects import Project
 from fleet.server.research import uploads
 from fleet.server.research.runner import Runner
 from fleet.server.research.settings import Settings, spec_for
-from fleet.server.research.standing import Standing, standing_of
+from fleet.server.research.summary import ResearchSummary, summary_of
 from fleet.server.schemas import Body, Limit, Offset
 
 router = api_router("research")
@@ -58,7 +58,7 @@ def _check_parts(form: FormData, *known: str) -> None:
 
 
 @router.post("/research", status_code=201, openapi_extra=_form(table=_FILE, settings={"type": "string"}, **_DOCUMENTS))
-async def upload_research(caller: Calling, request: Request, tenant: str | None = None) -> Standing:
+async def upload_research(caller: Calling, request: Request, tenant: str | None = None) -> ResearchSummary:
     """Keep a table, documents or both. Without a table, each document is a row. With `settings`, as JSON, it runs."""
     async with request.form(max_files=uploads.MOST_FILES) as form:
         _check_parts(form, "table", "documents", "settings")
@@ -73,7 +73,7 @@ async def upload_research(caller: Calling, request: Request, tenant: str | None 
         what = caller.as_tenant(tenant), tables[0] if tables else None, _files(form, "documents")
         project = await asyncio.to_thread(uploads.create, caller.site, *what)
     if settings is None:
-        return await asyncio.to_thread(standing_of, project, caller.cluster)
+        return await asyncio.to_thread(summary_of, project, caller.cluster)
     try:
         return await asyncio.to_thread(run_research, caller, project, settings)
     except ValueError:
@@ -122,7 +122,7 @@ def _require_upload(project: Project, remedy: str) -> None:
 
 
 @router.post("/research/{id}/run", status_code=202)
-def run_research(caller: Calling, project: Named, settings: Settings | None = None) -> Standing:
+def run_research(caller: Calling, project: Named, settings: Settings | None = None) -> ResearchSummary:
     """Ask the cells that have no answer yet, or go on with a paused job. Nothing is paid for twice."""
     settings = settings or Settings()
     with project.as_it_stands() as (_, sheet):
@@ -134,18 +134,18 @@ def run_research(caller: Calling, project: Named, settings: Settings | None = No
     if runner.submitted.wait(_ANSWER_SECONDS) and runner.error:
         runner.forget_error()
         raise ValueError(runner.error)
-    return standing_of(project, caller.cluster)
+    return summary_of(project, caller.cluster)
 
 
 class ResearchPage(BaseModel):
-    research: list[Standing]
+    research: list[ResearchSummary]
     total: int
 
 
 @router.get("/research")
 def list_research(caller: Calling, offset: Offset = 0, limit: Limit = 100) -> ResearchPage:
     found = caller.site.projects.all(caller.tenant)
-    page = [standing_of(project, caller.cluster) for project in found[offset : offset + limit]]
+    page = [summary_of(project, caller.cluster) for project in found[offset : offset + limit]]
     return ResearchPage(research=page, total=len(found))
 
 
@@ -154,16 +154,16 @@ async def get_research(
     caller: Calling,
     project: Named,
     wait: Annotated[float, Query(ge=0, le=300, description="Seconds to wait for it to end or pause")] = 0,
-) -> Standing:
+) -> ResearchSummary:
     """It also takes in what a person has edited in the output file of `fleet research`."""
     deadline = time.monotonic() + wait
-    while (standing := await asyncio.to_thread(standing_of, project, caller.cluster)).status in _AT_WORK:
+    while (summary := await asyncio.to_thread(summary_of, project, caller.cluster)).status in _AT_WORK:
         if time.monotonic() >= deadline or caller.site.closing.is_set():
-            return standing
+            return summary
         await asyncio.sleep(_POLL_SECONDS)
     if not project.uploaded:
         await asyncio.to_thread(_take_edits, project)
-    return standing
+    return summary
 
 
 def _take_edits(project: Project) -> None:
@@ -194,14 +194,14 @@ def forecast_research(caller: Calling, project: Named) -> Forecast:
 
 
 @router.delete("/research/{id}")
-def delete_research(caller: Calling, project: Named) -> Standing:
+def delete_research(caller: Calling, project: Named) -> ResearchSummary:
     """Remove an upload with its answers and reviews, for good. Its jobs' transcripts stay until they are pruned."""
     _require_upload(project, "Its files are yours to remove")
-    standing = standing_of(project, caller.cluster)
-    if standing.status in (*_AT_WORK, "paused"):
-        raise HTTPException(409, f"It is {standing.status}. Cancel its job first.")
+    summary = summary_of(project, caller.cluster)
+    if summary.status in (*_AT_WORK, "paused"):
+        raise HTTPException(409, f"It is {summary.status}. Cancel its job first.")
     project.remove()
-    return standing
+    return summary
 
 
 class ResearchPruning(Body):

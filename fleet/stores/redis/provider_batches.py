@@ -13,7 +13,7 @@ from fleet.stores.base import Lease
 from fleet.stores.redis.connection import Link
 
 
-class Route(NamedTuple):
+class PoolSpec(NamedTuple):
     """What every turn of a pool has in common."""
 
     address: Address  # of an agent that has the pool's model
@@ -40,7 +40,7 @@ class ProviderBatch(NamedTuple):
 class Pool(NamedTuple):
     name: str
     job_id: str
-    route: Route
+    spec: PoolSpec
     batches: list[ProviderBatch]
     waiting: int
     due: bool  # it is time to send the waiting turns
@@ -49,24 +49,24 @@ class Pool(NamedTuple):
 
     @property
     def overdue(self) -> bool:
-        return self.route.deadline is not None and self.now >= self.route.deadline
+        return self.spec.deadline is not None and self.now >= self.spec.deadline
 
 
 def _pool(reply: list[Any]) -> Pool:
     name, packed, waiting, due, cancels, now = reply
     cell = codec.unpack(packed)
     batches = [ProviderBatch(key, each["opened"] / 1000, each.get("id")) for key, each in dict(cell["batches"]).items()]
-    route = Route(*codec.unpack(bytes.fromhex(cell["route"])))
-    return Pool(name.decode(), cell["job"], route, batches, waiting, due, cancels, now / 1000)
+    spec = PoolSpec(*codec.unpack(bytes.fromhex(cell["route"])))
+    return Pool(name.decode(), cell["job"], spec, batches, waiting, due, cancels, now / 1000)
 
 
 class Pools:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def defer(self, lease: Lease, pool: str, route: Route, turn: DeferredTurn, body: bytes, note: Note) -> None:
+    async def defer(self, lease: Lease, pool: str, spec: PoolSpec, turn: DeferredTurn, body: bytes, note: Note) -> None:
         """Queue the turn that the run holds money for, and add `note` to its history."""
-        facts = {"name": pool, "route": codec.pack(route).hex()}  # Lua would hand raw bytes back as text
+        facts = {"name": pool, "route": codec.pack(spec).hex()}  # Lua would hand raw bytes back as text
         chunk = codec.pack_entries([note])
         await self._link.call(
             "defer", *lease, facts, {"key": turn.key, "facts": turn[2:], "body": body, "chunk": chunk}

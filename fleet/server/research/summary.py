@@ -22,7 +22,7 @@ from fleet.stores.redis.snapshots import JobStatus, Progress
 Status = Literal["draft", "preparing", "running", "paused", "cancelled", "failed", "done"]
 
 
-class Standing(BaseModel):
+class ResearchSummary(BaseModel):
     id: str
     name: str
     status: Status = Field(description="failed means that the run could not go on; rows have statuses of their own")
@@ -42,7 +42,7 @@ class Standing(BaseModel):
     unread: dict[str, str] = Field(default={}, description="Documents that could not be read in full, and why")
 
 
-def standing_of(project: Project, cluster: Cluster) -> Standing:
+def summary_of(project: Project, cluster: Cluster) -> ResearchSummary:
     record, job, about = project.record(), None, {}
     driven, activity = bool(record.unfinished), Activity.model_validate_json(record.activity)
     name = next(iter(project.names("table")), "Documents")
@@ -62,7 +62,7 @@ def standing_of(project: Project, cluster: Cluster) -> Standing:
         status = "paused" if job.status is JobStatus.PAUSED else "cancelled"
     elif job and not job.ended:
         status = "running"
-    return Standing.model_validate(
+    return ResearchSummary.model_validate(
         {"id": project.id, "name": name, "status": status, "message": message, "tenant": project.tenant}
         | {"uploaded": project.uploaded, "size": record.size, "job": job and job_json(job), "notes": activity.notes}
         | {"created": timestamp(project.created or (job.created if job else None))}
