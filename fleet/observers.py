@@ -14,10 +14,15 @@ class Visit(NamedTuple):
 
     state: State
     job: JobSpec
-    lease: Lease  # without a token if it was cancelled in a backlog, and so never held
+    lease: Lease
     inherited: int  # how many of its entries are from before this stay
     finished: bool  # this process saved its end
     job_ended: bool
+
+    @property
+    def was_held(self) -> bool:
+        """False for a run that this process ended in a backlog, without claiming it."""
+        return bool(self.lease.token)
 
 
 class Observer:

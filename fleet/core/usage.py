@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,7 +42,7 @@ Spend = dict[str, Sequence[int]]
 
 def add_to(spend: Spend, source: str, tally: Sequence[int]) -> None:
     known = spend.get(source)
-    spend[source] = tally if known is None else list(map(operator.add, known, tally))
+    spend[source] = tally if known is None else [a + b for a, b in zip(known, tally, strict=True)]
 
 
 def total_of(spend: Mapping[str, Sequence[int]]) -> Tally:

@@ -228,6 +228,16 @@ def test_a_batch_that_is_cancelled_while_it_waits_for_approval_still_gets_its_sp
     assert named(spans, "execute_tool lookup")["attributes"]["fleet.wait.approval_seconds"] > 0
 
 
+def test_subagents_that_are_cancelled_in_a_backlog_get_their_spans(site):
+    job = site.cluster.submit("burst", "2000")
+    wait_until(lambda: job.progress().runs > 1)
+    job.pause()
+    job.cancel()
+    wait_until(lambda: job.progress().ended)
+    runs = {span["span_id"] for span in site.wait_for_spans() if span["name"].startswith("invoke_agent")}
+    assert len(runs) == job.progress().runs
+
+
 def test_a_collector_that_hangs_holds_up_no_job_and_loses_no_span(tmp_path):
     with Site(tmp_path) as site, socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"

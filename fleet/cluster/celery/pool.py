@@ -164,7 +164,7 @@ class AsyncioPool(BasePool, Observer):  # type: ignore[misc]
             _signal(signals.task_postrun, request, retval=result, state=outcome, **call)
 
     def left(self, visit: Visit) -> None:
-        if not visit.lease.token:
+        if not visit.was_held:
             self._report_received(request := _Unsent(self.app.tasks[TASK], visit.state.record))
             self._report_end(request, visit.state)
 

@@ -55,12 +55,8 @@ class SpanQueue(Observer):
         """Runs whose spans were given up."""
         return self._sender.dropped
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._sender) >= MOST_WAITING
-
     def finishing(self, visit: Visit, step: Step) -> None:
-        step.traced = not self.is_full
+        step.traced = len(self._sender) < MOST_WAITING
         if not step.traced:
             self._sender.dropped += 1
             self._untraced.add(visit.lease.token)
@@ -68,7 +64,7 @@ class SpanQueue(Observer):
     def left(self, visit: Visit) -> None:
         if visit.lease.token in self._untraced:
             self._untraced.remove(visit.lease.token)
-        elif visit.finished:
+        elif visit.finished and visit.was_held:  # a sweep brings the others
             self._sender.add([self._waiting_form(visit.state, visit.job)])
             if visit.job_ended and visit.job.batch:
                 self._sender.add([Ended(visit.job.id)])

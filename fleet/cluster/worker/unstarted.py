@@ -12,8 +12,6 @@ from fleet.observers import Visit
 from fleet.stores.base import CancelRequest, Lease
 from fleet.stores.redis.store import RedisStore
 
-_PAGE = 100
-
 
 async def close_unstarted(runner: Runner, store: RedisStore, request: CancelRequest, traced: bool) -> None:
     """Observers hear of the runs once all have ended."""
@@ -21,8 +19,8 @@ async def close_unstarted(runner: Runner, store: RedisStore, request: CancelRequ
     closed = [each async for each in store.close_unstarted(request.target, stop, traced)]
     for job_id, ids in closed:
         for job in await store.jobs.some([job_id]):
-            for first in range(0, len(ids), _PAGE):
-                for state in filter(None, await store.states(ids[first : first + _PAGE])):
+            for state in await store.states(ids):
+                if state and state.stop:  # or it has been pruned or reopened since
                     visit = Visit(state, job.spec, Lease(state.id, ""), len(state.recent) - 1, True, False)
                     for observer in runner.observers:
                         observer.left(visit)

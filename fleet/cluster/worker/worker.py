@@ -188,7 +188,7 @@ class Worker:
             return self.soon(self.recheck_cancels)
         self.runner.forewarn(request)  # seen before each request, however far behind the runs' loop is
         self.loop.call_soon_threadsafe(self.runner.interrupt, request)
-        if not (self.runner.draining or (self.spans and self.spans.is_full)):
+        if not self.runner.draining:
             self.soon(lambda: close_unstarted(self.runner, self.store, request, traced=bool(self.spans)))
 
     def _on_finished(self, run_id: str | None) -> None:

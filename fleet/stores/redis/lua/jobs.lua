@@ -181,7 +181,8 @@ function op.close_unstarted(target, stop, traced, skip)
         offer('run', id, 5 * MOVE_AFTER) -- moving costs more than ending, and their parent does not wait for it
         save_run(run)
         save_job(job)
-        finish(run, job, { status = 'cancelled', stop = stop, traced = traced })
+        finish(run, job, { status = 'cancelled', stop = stop })
+        if traced then call('SADD', 'fleet:owed:', id) end -- for the sweeps to hand out
       end
     end
     if #ids > 0 then return { job.id, closed, queue, from + #ids - #closed } end
