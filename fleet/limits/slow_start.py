@@ -1,8 +1,8 @@
 """How fast one process sends calls to a provider that has named no quota and has refused nothing yet.
 
 A refusal comes back within moments, but only a call that has not been sent can learn from it. So only so many calls
-may be both new and unanswered. That window grows with the cube of the calls that have gone well: slowly while a small
-quota may still be met, and after about a hundred calls it holds nothing back.
+may be both new and unanswered. As in TCP's slow start, that window grows with the calls that have gone well. It does so
+more slowly for the first ninety, within which a small quota is met.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import asyncio
 from collections import deque
 
 NEW_SECONDS = 0.05
-FIRST_WINDOW, _GROWTH = 7, 2**16
+FIRST_WINDOW, _GROWTH, _CALLS_FOR_A_PLACE = 7, 2**16, 8
 
 
 class SlowStart:
@@ -22,7 +22,7 @@ class SlowStart:
 
     @property
     def _has_room(self) -> bool:
-        return self._new < FIRST_WINDOW + self._sent**3 // _GROWTH
+        return self._new < FIRST_WINDOW + min(self._sent**3 // _GROWTH, self._sent // _CALLS_FOR_A_PLACE)
 
     async def enter(self) -> None:
         if self._has_room:

@@ -39,7 +39,7 @@ def test_calls_whose_replies_take_long_all_go_in_ever_larger_waves(monkeypatch):
             counts.append(count)
             timers.pop()()
         assert counts[0] == FIRST_WINDOW and counts[1] == 2 * FIRST_WINDOW
-        assert counts[-1] - counts[-2] > 2 * FIRST_WINDOW and len(counts) < 12
+        assert 4 * FIRST_WINDOW < counts[-1] - counts[-2] < counts[-1] / 4
 
     timers = []
     monkeypatch.setattr(asyncio.BaseEventLoop, "call_later", lambda self, delay, action: timers.append(action) or True)
